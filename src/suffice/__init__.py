@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from suffice.api.fitting import fit as fit
     from suffice.api.fitting import log_likelihood as log_likelihood
     from suffice.api.models import formula as formula
+    from suffice.api.models import joint as joint
     from suffice.api.models import load as load
     from suffice.api.models import program as program
     from suffice.api.simulating import simulate as simulate
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "formula": "api.models",
+    "joint": "api.models",
     "load": "api.models",
     "program": "api.models",
     "csv": "api.sources",

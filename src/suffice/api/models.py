@@ -7,6 +7,7 @@ from typing import Any
 
 from suffice.errors import ModelError
 from suffice.formulas.formula import Formula
+from suffice.formulas.joint import Joint, split_responses
 from suffice.model.model import PriorOnly, Spec
 from suffice.qvr.program import Program
 
@@ -18,8 +19,8 @@ def formula(
     priors: Mapping[str, str] | None = None,
     center: bool = True,
     data2: Mapping[str, Any] | None = None,
-    **options: str | float | None,
-) -> Formula:
+    **options: Any,
+) -> Formula | Joint:
     """A regression in brms's notation.
 
     Args:
@@ -31,9 +32,37 @@ def formula(
         data2: Matrices that the formula names, each a DataFrame labelled by level, or an array or a
             sparse matrix whose levels count from 0.
         **options: For the family's other parameters, a formula (``sigma="~ group"``), a fixed
-            number (``shape=2``) or a link (``link_sigma="identity"``).
+            number (``shape=2``) or a link (``link_sigma="identity"``). With ``nl=True`` the
+            right side is an expression, and each parameter in it takes a formula likewise. With
+            ``mvbind(u, v)`` on the left, ``rescor=False`` makes gaussian residuals independent.
     """
-    return Formula(text, family, link, priors, center, data2, **options)
+    if not (texts := split_responses(text)):
+        return Formula(text, family, link, priors, center, data2, **options)
+    rescor = options.pop("rescor", None)
+    parts = [Formula(own, family, link, None, center, data2, **options) for own in texts]
+    return Joint(parts, parts[0].family.name == "gaussian" if rescor is None else rescor, priors)
+
+
+def joint(
+    *models: Formula | Joint | str, rescor: bool = False, priors: Mapping[str, str] | None = None
+) -> Joint:
+    """One model of several responses, each with its own formula and family.
+
+    Each label starts with its response's name. Terms such as ``(1 |p| g)`` that share an id are
+    correlated across the responses.
+
+    Args:
+        models: Results of `formula`, or the text of gaussian ones.
+        rescor: Whether the residuals are correlated. Every response must then be gaussian.
+        priors: Beside each formula's own: for ``"rescor"``, by a full label, or for every response.
+    """
+    parts = [formula(model) if isinstance(model, str) else model for model in models]
+    if len(parts) < 2 or not all(isinstance(part, Formula) for part in parts):
+        raise ModelError(
+            'joint takes two or more formulas of one response each, as in joint("u ~ x", '
+            'formula("n ~ x", "poisson")).'
+        )
+    return Joint([part for part in parts if isinstance(part, Formula)], rescor, priors)
 
 
 def program(text: str, /, **constants: float) -> Program:
@@ -55,11 +84,16 @@ def is_program_path(text: str) -> bool:
 
 
 def from_recipe(recipe: Mapping[str, Any]) -> Spec:
-    spec: Spec = (
-        Program(recipe["program"], recipe["constants"])
-        if "program" in recipe
-        else Formula(recipe["formula"], **recipe["options"])
-    )
+    def own(recipe: Mapping[str, Any]) -> Formula:
+        return Formula(recipe["formula"], **recipe["options"])
+
+    spec: Spec
+    if "joint" in recipe:
+        spec = Joint(list(map(own, recipe["joint"])), recipe["rescor"], recipe["priors"])
+    else:
+        spec = (
+            Program(recipe["program"], recipe["constants"]) if "program" in recipe else own(recipe)
+        )
     return PriorOnly(spec) if recipe.get("prior_only") else spec
 
 

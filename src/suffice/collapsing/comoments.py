@@ -56,17 +56,19 @@ class Sums:
         slopes = np.triu(self.root / np.where(pivots > 0, pivots, 1.0), 1)
         return np.asarray(slopes.transpose(0, 2, 1) + np.eye(self.root.shape[1]))
 
-    def is_accurate(self, used: Array, pools: Array, compensated: bool, strict: bool) -> bool:
-        """Whether rounding leaves the log-likelihood as it is. Each pool has its own sigma.
+    def is_accurate(
+        self, place: int, used: Array, pools: Array, compensated: bool, strict: bool
+    ) -> bool:
+        """Whether rounding leaves a response's log-likelihood as it is.
 
-        Unless `strict`, it is enough that no conclusion changes.
+        Each pool has its own sigma. Unless `strict`, it is enough that no conclusion changes.
         """
         used = used & (self.counts > 1)
         if not used.any():
             return True
-        slopes = np.abs(np.linalg.inv(self.mixing()[used])[:, -1])
+        slopes = np.abs(np.linalg.inv(self.mixing()[used])[:, place])
         error = _EPSILON * (slopes * self._size[used]).sum(axis=1) ** 2
-        root, pools = self.root[used], pools[used]
+        root, pools = self.root[used, : place + 1, : place + 1], pools[used]
         rank = (np.diagonal(root, axis1=1, axis2=2)[:, :-1] > 0).sum(axis=1)
         freedom, residual = np.maximum(self.counts[used] - 1 - rank, 0), root[:, -1, -1] ** 2
         if freedom.sum():

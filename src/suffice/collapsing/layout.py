@@ -18,7 +18,7 @@ from suffice.collapsing.plan import Plan
 from suffice.errors import DataError, counted
 from suffice.expr import functions as f
 from suffice.expr.arrays import Array, Bindings
-from suffice.expr.nodes import ONE, Expr
+from suffice.expr.nodes import ONE, TRUE, Expr
 from suffice.expr.rewrites import bare
 from suffice.expr.text import number, reads_back, show
 from suffice.model.model import RowCheck, subject
@@ -107,14 +107,14 @@ class Layout:
         known, value = self.values, bare(value)
         if follows_from(self.plan.plain_keys, value):
             return self._without_infinities(known(value)), None
-        for moments in self.plan.moments:
+        for moments in sorted(self.plan.moments, key=lambda m: m.weight is not weight):
             if value in moments.terms:
                 held, k = self.cells.moments[moments.name], moments.terms.index(value)
                 mean, root = held.mean[:, k], held.root[:, :, k] * np.sqrt(self.rescaling)
-                if k == len(moments.terms) - 1 and follows_from(known.keys, value):
-                    mean = np.where(known(moments.when) != 0, mean, known(value))
-                elif k == len(moments.terms) - 1 and is_op(value, "log"):  # Left out for being 0.
-                    mean = np.where(known(moments.when) != 0, mean, -np.inf)
+                if (when := moments.when(k)) is not TRUE and follows_from(known.keys, value):
+                    mean = np.where(known(when) != 0, mean, known(value))
+                elif when is not TRUE and is_op(value, "log"):  # Left out for being 0.
+                    mean = np.where(known(when) != 0, mean, -np.inf)
                 return self._without_infinities(mean), root
         return known(f.total(weight * value)) / self.weights(weight), None
 

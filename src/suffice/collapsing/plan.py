@@ -12,7 +12,7 @@ from suffice.collapsing.row_model import first_pass
 from suffice.collapsing.signature import Signature, moments_name
 from suffice.errors import ModelError, listing
 from suffice.expr import functions as f
-from suffice.expr.nodes import ONE, TRUE, ZERO, Call, Data, Expr, columns_of, walk
+from suffice.expr.nodes import ONE, TRUE, ZERO, Call, Data, Expr, columns_of, const, walk
 from suffice.expr.operations import OPERATIONS
 from suffice.expr.rewrites import bare, transform
 from suffice.expr.separation import linear_terms, without_constants
@@ -42,18 +42,32 @@ class Key:
         return show(self.column)
 
 
+@dataclass(frozen=True, slots=True)
+class Target:
+    """A response among the terms of some moments."""
+
+    place: int
+    when: Expr  # Elsewhere it counts as 0.
+    scale_keys: tuple[Expr, ...]
+
+
 @dataclass(frozen=True)
 class Moments:
-    """The weighted means and centred cross-products of `terms`, the response being last."""
+    """The weighted means and centred cross-products of `terms`, the responses being last."""
 
     terms: tuple[Expr, ...]
     weight: Expr
-    when: Expr  # Elsewhere the response counts as 0.
-    scale_keys: tuple[Expr, ...]
+    targets: tuple[Target, ...]
+
+    def when(self, place: int) -> Expr:
+        return next((target.when for target in self.targets if target.place == place), TRUE)
 
     @property
     def columns(self) -> tuple[Expr, ...]:
-        return (*self.terms[:-1], f.where(self.when, self.terms[-1], 0.0))
+        return tuple(
+            term if self.when(k) is TRUE else f.where(self.when(k), term, 0.0)
+            for k, term in enumerate(self.terms)
+        )
 
     @cached_property
     def name(self) -> str:
@@ -65,6 +79,7 @@ class Residuals:
     """Adds -½ Σ weight * ((Σ slope * term - level) / scale)² over the rows."""
 
     moments: Moments
+    place: int  # Of the response.
     slopes: tuple[Expr, ...]
     level: Expr
     scale: Expr
@@ -161,9 +176,9 @@ def _choose_keys(
         if uncollapsed:
             always += columns_of(*fixed, *summands, piece.when, model.weight)
     always += [value for value in model.scaling_sums() if uncollapsed or not in_sql(value)]
-    if model.scaling:  # Default priors need each term's spread over all the rows.
+    if model.scalings:  # Default priors need each term's spread over all the rows.
         always += [term for term in model.numeric_terms() if term not in linear]
-        always.append(model.scaling.when)
+        always += [scaling.when for scaling in model.scalings]
     unconditional = {*keys_in(*always), *(value for value in always if value in needs)}
     for key in unconditional:
         needs[key].add(TRUE)
@@ -198,21 +213,45 @@ def _settle(density: Expr, known: set[Expr]) -> Expr:
     return transform([density], replace)[0]
 
 
-def _part(observation: Observation, piece: Piece, known: set[Expr], plain: set[Expr]) -> Part:
-    density, residuals = piece.density, None
-    if squares := piece.squares:
-        linear = _linear(squares)
-        slopes = _folded(linear, [term for term in linear if follows_from(plain, term)])
-        level = slopes.pop(ONE)
-        if not slopes and follows_from(known, squares.y):
-            density -= 0.5 * f.total(squares.weight) * ((squares.y - level) / squares.scale) ** 2
-        else:
-            terms = sorted(slopes, key=show)
-            scale_keys = tuple(keys_in(squares.scale))
-            moments = Moments((*terms, squares.y), squares.weight, piece.when, scale_keys)
-            signed = (*(-slopes[term] for term in terms), ONE)
-            residuals = Residuals(moments, signed, level, squares.scale)
-    return Part(observation, piece.when, _settle(density, known), residuals)
+def _moments(fits: list[tuple[Squares, Expr, Collection[Expr]]]) -> Moments:
+    """For some squares of one weight, each with its condition and its terms."""
+    responses = list(dict.fromkeys((squares.y, when) for squares, when, _ in fits))
+    terms = sorted({t for *_, own in fits for t in own if (t, TRUE) not in responses}, key=show)
+    targets = tuple(
+        Target(len(terms) + responses.index((squares.y, when)), when, tuple(keys_in(squares.scale)))
+        for squares, when, _ in fits
+    )
+    return Moments((*terms, *(y for y, _ in responses)), fits[0][0].weight, targets)
+
+
+def _parts(
+    model: Model, pieces: list[tuple[Observation, Piece]], needs: dict[Expr, set[Expr]]
+) -> list[Part]:
+    """Where default priors set one term against another, responses share their moments."""
+    plain = {key for key, whens in needs.items() if TRUE in whens}
+    parts, sharing = [], defaultdict(list)
+    for k, (observation, piece) in enumerate(pieces):
+        known, density = plain | {x for x, w in needs.items() if piece.when in w}, piece.density
+        if squares := piece.squares:
+            linear = _linear(squares)
+            slopes = _folded(linear, [term for term in linear if follows_from(plain, term)])
+            level = slopes.pop(ONE)
+            if not slopes and follows_from(known, squares.y):
+                gap = (squares.y - level) / squares.scale
+                density -= 0.5 * f.total(squares.weight) * gap**2
+            else:
+                sharing[squares.weight if model.scalings else k].append((k, squares, slopes, level))
+        parts.append(Part(observation, piece.when, _settle(density, known), None))
+    for own in sharing.values():
+        moments = _moments([(squares, parts[k].when, slopes) for k, squares, slopes, _ in own])
+        for target, (k, squares, slopes, level) in zip(moments.targets, own, strict=True):
+            signed = tuple(
+                const(j == target.place) - slopes.get(term, ZERO) * (moments.when(j) is TRUE)
+                for j, term in enumerate(moments.terms)
+            )
+            residuals = Residuals(moments, target.place, signed, level, squares.scale)
+            parts[k] = replace(parts[k], residuals=residuals)
+    return parts
 
 
 def _on_cells(check: RowCheck, plain: set[Expr]) -> bool:
@@ -229,8 +268,11 @@ def _rules(strategy: Strategy, pieces: list[Piece], parts: list[Part], model: Mo
     for moments in (part.residuals.moments for part in parts if part.residuals):
         terms = listing(map(show, moments.terms[:-1]))
         rules.append(
-            f"Co-moments: the mean is linear in {terms}, so a cell holds their means and centred "
-            "cross-products with the response"
+            f"Co-moments: a cell holds the means and centred cross-products of "
+            f"{listing(map(show, moments.terms))}"
+            if len(moments.targets) > 1
+            else f"Co-moments: the mean is linear in {terms}, so a cell holds their means and "
+            "centred cross-products with the response"
             if terms
             else _SUMMED_SQUARES
         )
@@ -252,10 +294,7 @@ def make_plan(model: Model, strategy: Strategy) -> Plan:
     pieces = first_pass(model) if strategy == "surrogate" else pieces
     needs, keys = _choose_keys(model, pieces, strategy)
     plain = {key for key, whens in needs.items() if TRUE in whens}
-    parts = [
-        _part(observation, piece, plain | {k for k, w in needs.items() if piece.when in w}, plain)
-        for observation, piece in pieces
-    ]
+    parts = _parts(model, pieces, needs)
     moments = {
         part.residuals.moments.name: part.residuals.moments for part in parts if part.residuals
     }

@@ -1,7 +1,7 @@
 """A row's density as a function of a few linear predictors: the shape that a surrogate needs."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from suffice.collapsing.keys import in_sql, is_op, keys_in
@@ -10,7 +10,7 @@ from suffice.expr.nodes import ONE, ROWS, TRUE, ZERO, Call, Expr, Gather, Param,
 from suffice.expr.operations import kind_of
 from suffice.expr.products import addends
 from suffice.expr.rewrites import transform
-from suffice.expr.separation import is_row_data, linear_terms
+from suffice.expr.separation import is_row_data, linear_terms, split_product
 from suffice.families.distribution import Distribution, Piece, Squares
 from suffice.model.model import Model, Observation
 
@@ -37,6 +37,7 @@ class RowModel:
     density: Expr  # Of the slots and the data.
     keys: tuple[Expr, ...]
     laws: tuple[Distribution, ...]  # Each observation's, of the same.
+    bending: tuple[Expr, ...]
 
     @property
     def terms(self) -> list[Expr]:
@@ -113,6 +114,14 @@ def linear_predictors(model: Model) -> dict[Expr, Linear]:
     return linear_parts([a for o in model.observations for a in o.distribution.arguments()])
 
 
+def bending(model: Model, linear: Mapping[Expr, Linear]) -> list[Expr]:
+    """The data in which an argument is curved, outside its predictors: t, in a * exp(-k * t)."""
+    slots: dict[Expr, Expr] = {node: own.slot for node, own in linear.items()}
+    arguments = [a for o in model.observations for a in o.distribution.arguments() if a.varies]
+    curved = [split_product(a)[1] for a in transform(arguments, slots.get)]
+    return [x for x in walk(curved, is_row_data) if is_row_data(x) and kind_of(x) != "boolean"]
+
+
 def row_model(model: Model) -> RowModel:
     found = linear_predictors(model)
     slots: dict[Expr, Expr] = {node: linear.slot for node, linear in found.items()}
@@ -134,7 +143,7 @@ def row_model(model: Model) -> RowModel:
             for key in piece.keys
         ),
     )
-    made = RowModel(predictors, density, tuple(keys), laws)
+    made = RowModel(predictors, density, tuple(keys), laws, tuple(bending(model, found)))
     if not all(map(in_sql, (*made.terms, *(p.offset for p in predictors)))):
         raise NotApplicable("a term uses a function that the engine cannot compute")
     if len(made.terms) + len(predictors) > MAX_TERMS:
@@ -144,14 +153,15 @@ def row_model(model: Model) -> RowModel:
 
 def first_pass(model: Model) -> list[tuple[Observation, Piece]]:
     """What a surrogate's first pass gathers: the keys, and the moments that the priors need."""
-    rows, scaling = row_model(model), model.scaling
-    terms = [*rows.terms, *model.numeric_terms()]
-    mean = f.add_all(Param(f"slope #{k}", None) * t for k, t in enumerate(dict.fromkeys(terms)))
-    y, weight, when = ZERO, ONE, TRUE
-    if scaling and in_sql(scaling.value):
-        y, weight, when = scaling.value, scaling.weight, scaling.when
-    first = model.observations[0]
-    if first.distribution.censoring is not None and is_op(y, "log"):  # A limit may be 0.
-        when &= f.finite(y)
-    moments = Piece(ZERO, when=when, squares=Squares(y, mean, ONE, weight))
-    return [(first, Piece(ZERO, keys=rows.keys)), (first, moments)]
+    rows = row_model(model)
+    pieces = [(model.observations[0], Piece(ZERO, keys=rows.keys))]
+    terms = dict.fromkeys([*rows.terms, *model.numeric_terms()])
+    mean = f.add_all(Param(f"slope #{k}", None) * term for k, term in enumerate(terms))
+    for observed in model.observations if model.scalings else model.observations[:1]:
+        y, weight, when = ZERO, ONE, TRUE
+        if (scaling := observed.scaling) and in_sql(scaling.value):
+            y, weight, when = scaling.value, scaling.weight, scaling.when
+        if observed.distribution.censoring is not None and is_op(y, "log"):  # A limit may be 0.
+            when &= f.finite(y)
+        pieces.append((observed, Piece(ZERO, when=when, squares=Squares(y, mean, ONE, weight))))
+    return pieces

@@ -55,10 +55,10 @@ def cell_totals(layout: Layout, summand: Expr, cells: Array | None = None) -> Ar
     held: dict[Product, Array] = {}
     for moments in plan.moments:
         kept = layout.cells.moments[moments.name]
-        terms = moments.terms if moments.when is TRUE else moments.terms[:-1]
-        for k, term in enumerate(terms):
-            total = kept.weight[wanted] * kept.mean[wanted, k] * layout.rescaling
-            held[factors_of(moments.weight * term)] = total
+        for k, term in enumerate(moments.terms):
+            if moments.when(k) is TRUE:
+                total = kept.weight[wanted] * kept.mean[wanted, k] * layout.rescaling
+                held[factors_of(moments.weight * term)] = total
     held |= {factors_of(total): values(f.total(total))[wanted] for total in plan.totals}
     factors = factors_of(summand)
     for keys in plan.plain_keys, (), values.keys:  # The last are blank in some cells.

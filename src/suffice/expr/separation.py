@@ -59,6 +59,10 @@ def split_product(expr: Expr) -> tuple[Expr, Expr]:
     return parts[expr]
 
 
+def _is_worth_multiplying(left: int, right: int) -> bool:
+    return left * right <= max(_MOST_PRODUCTS, left, right)
+
+
 def expanded[K](
     expr: Expr,
     is_mixed: Callable[[Expr], bool],
@@ -84,7 +88,7 @@ def expanded[K](
                 terms = [*forms[a].items(), *((t, -c) for t, c in forms[b].items())]
             case Call("neg", (a,)):
                 terms = [(t, -c) for t, c in forms[a].items()]
-            case Call("mul", (a, b)) if len(forms[a]) * len(forms[b]) <= _MOST_PRODUCTS:
+            case Call("mul", (a, b)) if _is_worth_multiplying(len(forms[a]), len(forms[b])):
                 pairs = product(forms[a].items(), forms[b].items())
                 terms = [(times(s, t), c * d) for (s, c), (t, d) in pairs]
             case _:

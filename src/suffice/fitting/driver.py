@@ -253,9 +253,8 @@ class _Driver:
                 f"the finest surrogate was off by an sd of {verdict.error:.2g} and at worst by "
                 f"{verdict.worst:.2g}, where the limits are {MOST_ERROR} and {MOST_DEVIATION}"
             )
-            if isinstance(method, HeldCells) and (
-                fineness is LADDER[-1] or verdict.error > _REFINABLE * MOST_ERROR
-            ):
+            settled = isinstance(method, HeldCells) and verdict.error > _REFINABLE * MOST_ERROR
+            if settled or (fineness is LADDER[-1] and self.source.engine.local):
                 errors = partial(errors_at, method, expansion, sampled, "weighted the draws")
                 if (draws := resampled(errors, sampled, rng)) is None:
                     break

@@ -9,6 +9,7 @@ from suffice.errors import ModelError
 from suffice.expr import functions as f
 from suffice.expr.nodes import ONE, Call, Expr, Param, columns_of, walk
 from suffice.expr.rewrites import bare
+from suffice.families.registry import Argument
 from suffice.formulas.algebra import Expander, Terms
 from suffice.formulas.matrices import Labelled
 from suffice.formulas.priors.defaults import Side
@@ -31,12 +32,20 @@ class Builder:
     others: Sequence[str]  # The columns that a dot stands for.
     center: bool
     matrices: Mapping[str, Labelled] = field(default_factory=dict)  # From data2.
+    response: str = ""  # The one whose formula is being read, if there are several.
     parameters: dict[str, Parameter] = field(default_factory=dict)
     plates: dict[str, Plate] = field(default_factory=dict)
     missing: dict[str, Expr] = field(default_factory=dict)
     checks: list[RowCheck] = field(default_factory=list)
     terms: list[Term] = field(default_factory=list)
     keys: list[str] = field(default_factory=list)  # That may take a prior, beside the parameters.
+
+    @property
+    def known_keys(self) -> list[str]:
+        return [*(parameter.name for parameter in self.parameters.values()), *self.keys]
+
+    def side(self, argument: Argument, link: str, category: str | None = None) -> Side:
+        return Side(argument, link, category, self.response)
 
     def require(self, value: Expr, when: Expr = ONE) -> None:
         """Drop the rows where the value is missing because a column is."""

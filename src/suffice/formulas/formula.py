@@ -1,13 +1,14 @@
 """A formula with its family, links and priors."""
 
-from collections.abc import Mapping
-from dataclasses import asdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from suffice.errors import ModelError, listing, suggestion
+from suffice.errors import ColumnError, ModelError, listing, suggestion
 from suffice.expr import functions as f
 from suffice.expr.nodes import ONE, TRUE, ZERO, Expr, const
 from suffice.families.distribution import Distribution
@@ -16,10 +17,10 @@ from suffice.families.registry import FAMILIES, Argument, Family
 from suffice.formulas.algebra import Expander
 from suffice.formulas.builder import SPECIAL_GROUPINGS, SPECIAL_TERMS, Builder
 from suffice.formulas.matrices import read_matrices
-from suffice.formulas.priors.defaults import Side
-from suffice.formulas.priors.spelling import parse_prior
-from suffice.formulas.priors.stated import unknown_key
-from suffice.formulas.regression import Regression, predictor
+from suffice.formulas.nonlinear import HINT, looks_nonlinear, nonlinear
+from suffice.formulas.priors.defaults import of_response
+from suffice.formulas.priors.spelling import Prior, parse_prior
+from suffice.formulas.regression import Equation, predictor, regression
 from suffice.formulas.response import Response, split_left
 from suffice.formulas.terms.scalar import scalar
 from suffice.language import vocabulary
@@ -28,7 +29,6 @@ from suffice.language.values import FUNCTIONS, Scope
 from suffice.model.model import Model, Observation, Scaling, checks_from
 from suffice.model.predictors import Predictor
 from suffice.model.schema import Learnt, Schema
-from suffice.model.values import plain
 
 _KNOWN = {
     *FUNCTIONS,
@@ -50,14 +50,27 @@ def _family(name: object) -> Family:
     return FAMILIES[key]
 
 
-def _parse_formula(text: object, what: str) -> Node:
+def _parse_formula(text: object, what: str, terms: bool = True) -> Node:
     node = parse(text, what)
     for part in node.walk():
         if part.kind == "call" and part.value.removeprefix("resp_") not in _KNOWN:
             raise vocabulary.unknown_function(part, FUNCTIONS)
-    if node.value == "~" and node.kind in ("unary", "binary"):
+    if terms and node.value == "~" and node.kind in ("unary", "binary"):
         Expander().expand(node.children[-1])
     return node
+
+
+def parse_priors(priors: Mapping[str, str] | None) -> dict[str, Prior]:
+    if priors is not None and not isinstance(priors, Mapping):
+        raise ModelError('priors must be a dict, such as {"b": "normal(0, 1)"}.')
+    return {str(key): parse_prior(prior, str(key)) for key, prior in (priors or {}).items()}
+
+
+def free_columns(schema: Schema, formulas: Sequence["Formula"]) -> list[str]:
+    """Those that a dot stands for."""
+    taken = {name for formula in formulas for name in formula.left_names()}
+    respelt = {name.casefold() for name in taken if name not in schema}  # As files allow.
+    return [name for name in schema if name not in taken and name.casefold() not in respelt]
 
 
 class Formula:
@@ -71,11 +84,12 @@ class Formula:
         priors: Mapping[str, str] | None = None,
         center: bool = True,
         data2: Mapping[str, Any] | None = None,
+        nl: bool = False,
         **options: Any,
     ) -> None:
         self._matrices = read_matrices(data2)
         self.text, self.family, self.center = text, _family(family), bool(center)
-        node = _parse_formula(text, "the formula")
+        node = _parse_formula(text, "the formula", terms=False)
         if (node.kind, node.value) != ("binary", "~"):
             raise node.error('a formula needs a response, a tilde and terms, as in "y ~ x".')
         self._left = split_left(node.children[0], self.family)
@@ -87,34 +101,63 @@ class Formula:
             for key, value in options.items()
             if value is not None
         }
-        self._check_options()
-        self._sides: dict[str, Node | float] = {"mu": node.children[1]}
+        self._sides: dict[str, Node | float] = {"mu": (right := node.children[1])}
+        own = {argument.name for argument in self._arguments}
+        named = [key for key in self._options if key in right.names() and key not in own]
+        self._nonlinear = {key: self._side(Argument(key, ())) for key in named if nl}
+        self._check_options(bool(nl), named)
+        if not nl:
+            with self._suggesting_nl(right.names()):
+                Expander().expand(right)
         self._sides |= {a.name: self._side(a) for a in self._arguments if a.name in self._options}
         self._links = {
             a.name: self._link(a, link if a.name == "mu" else self._options.get(f"link_{a.name}"))
             for a in self._arguments
         }
-        if priors is not None and not isinstance(priors, Mapping):
-            raise ModelError('priors must be a dict, such as {"b": "normal(0, 1)"}.')
+        self.priors = parse_priors(priors)
         self._stated = {str(key): prior for key, prior in (priors or {}).items()}
-        self._priors = {key: parse_prior(prior, key) for key, prior in self._stated.items()}
 
-    def _check_options(self) -> None:
+    @contextmanager
+    def _suggesting_nl(self, names: Sequence[str]) -> Iterator[None]:
+        """For an error that these names may have caused, by being meant as parameters."""
+        try:
+            yield
+        except (ModelError, ColumnError) as error:
+            side = self._sides["mu"]
+            assert isinstance(side, Node)
+            if self._nonlinear and names:
+                hint = f'If {names[0]} is a parameter, give it a formula: {names[0]}="~ 1".'
+            elif likely := [name for name in names if looks_nonlinear(side, name)]:
+                hint = HINT.format(likely[0])
+            else:
+                raise
+            raise type(error)(f"{error}\n{hint}") from None
+
+    def _check_options(self, nl: bool, named: Sequence[str]) -> None:
+        """Those that are `named` stand in the formula."""
         names = [argument.name for argument in self._arguments[1:]]
-        known = [*names, *(f"link_{name}" for name in names)]
+        known = [*names, *(f"link_{name}" for name in names), *self._nonlinear]
         everyone = {a.name for family in FAMILIES.values() for a in family.arguments[1:]}
-        for key in self._options:
-            if key == "nl":
-                raise ModelError("non-linear formulas are not supported. Write a QVR program.")
+        if named and not nl:
+            raise ModelError(f'there is no option "{named[0]}". {HINT.format(named[0])}')
+        if nl and not any(isinstance(side, Node) for side in self._nonlinear.values()):
+            raise ModelError(
+                "with nl=True, give a formula for each parameter that the formula names, as in "
+                '"y ~ a * exp(b * x)", nl=True, a="~ 1", b="~ 1".'
+            )
+        for key in (key for key in self._options if key not in known):
+            if key == "rescor":
+                raise ModelError("rescor= is for several responses, as in mvbind(u, v) ~ x.")
             if key.removeprefix("link_") in everyone - set(names):
                 raise ModelError(
                     f"this {self.family.name} model has no {key.removeprefix('link_')}, so {key}= "
                     f"does not apply. Besides its mean it has {listing(names) or 'no parameter'}."
                 )
-            if key not in known:
-                options = ["family", "link", "priors", "center", "chains", "draws", "warmup"]
-                hint = vocabulary.OPTIONS.get(key) or suggestion(key, options + known, "options")
-                raise ModelError(f'there is no option "{key}". {hint}')
+            options = ["family", "link", "priors", "center", "chains", "draws", "warmup"]
+            hint = vocabulary.OPTIONS.get(key) or suggestion(key, options + known, "options")
+            if nl and str(self._options[key]).lstrip().startswith("~"):
+                hint = "The formula names no such parameter."
+            raise ModelError(f'there is no option "{key}". {hint}')
 
     def _side(self, argument: Argument) -> Node | float:
         given = self._options[argument.name]
@@ -142,6 +185,8 @@ class Formula:
             "link": self._links["mu"],
             "center": self.center,
         }
+        if self._nonlinear:
+            options["nl"] = True
         if self._matrices:
             options["data2"] = {name: asdict(own) for name, own in self._matrices.items()}
         return {"formula": self.text, "options": options | self._options | {"priors": self._stated}}
@@ -149,20 +194,35 @@ class Formula:
     def __reduce__(self) -> tuple[Any, ...]:
         return partial(Formula, **self.recipe()["options"]), (self.text,)
 
+    @property
+    def response(self) -> str:
+        return self._left.response.label
+
     def responses(self) -> list[str]:
         return self._left.response.names()
 
+    def left_names(self) -> list[str]:
+        nodes = self._left.response, *self._left.additions.values()
+        return [name for node in nodes for name in node.names()]
+
+    def _right_names(self) -> list[str]:
+        sides = (self._sides | self._nonlinear).items()
+        return [
+            name
+            for key, side in sides
+            for name in (side.names() if isinstance(side, Node) else ())
+            if key != "mu" or name not in self._nonlinear
+        ]
+
     def names(self) -> set[str] | None:
-        sides = [side for side in self._sides.values() if isinstance(side, Node)]
-        nodes = self._left.response, *self._left.additions.values(), *sides
-        found = {name for node in nodes for name in node.names()}
+        found = {*self.left_names(), *self._right_names()}
         return None if "." in found else found
 
     def describe(self) -> str:
         lines = [" ".join(self.text.split())]
         lines += [
             f"{name} ~ {side.label}" if isinstance(side, Node) else f"{name} = {side:g}"
-            for name, side in list(self._sides.items())[1:]
+            for name, side in [*self._nonlinear.items(), *list(self._sides.items())[1:]]
         ]
         links = [
             f"{n} = {k}" for n, k in self._links.items() if isinstance(self._sides.get(n), Node)
@@ -173,65 +233,71 @@ class Formula:
         return f"Formula: {self.describe()}"
 
     def resolve(self, schema: Schema, learnt: Learnt) -> Model:
-        left = [self._left.response, *self._left.additions.values()]
-        taken = {name for node in left for name in node.names()}
-        respelt = {name.casefold() for name in taken if name not in schema}  # As files allow.
-        others = [name for name in schema if name not in taken and name.casefold() not in respelt]
-        builder = Builder(Scope(schema, learnt), others, self.center, self._matrices)
+        builder = Builder(Scope(schema, learnt), free_columns(schema, [self]), self.center)
+        return regression(builder, [self.equation(builder, "")], self.priors)
+
+    def equation(self, shared: Builder, response: str) -> Equation:
+        """Its parameters, terms and checks are added to the builder's."""
+        builder = replace(shared, center=self.center, matrices=self._matrices, response=response)
+        terms, parameters = len(builder.terms), len(builder.parameters)
         outcome = Response(builder, self._left, self.family)
         predictors: list[Predictor] = []
         values: dict[str, Expr] = {}
-        if outcome.categories:
-            predictors, distribution = self._categories(builder, outcome.categories)
-        else:
-            for argument in self._arguments:
-                node, link = self._sides.get(argument.name), self._links[argument.name]
-                if isinstance(node, Node):
-                    predictors.append(predictor(builder, Side(argument, link), node))
-                    values[argument.name] = LINKS[link].inverse(predictors[-1].value)
-                else:
-                    values[argument.name] = (
-                        scalar(builder, argument) if node is None else const(node)
-                    )
-            distribution = self.family.build(**values, **outcome.known)
+        schema = builder.scope.schema
+        with self._suggesting_nl([name for name in self._right_names() if not schema.get(name)]):
+            if outcome.categories:
+                predictors, distribution = self._categories(builder, outcome.categories)
+            else:
+                for argument in self._arguments:
+                    values[argument.name] = self._value(builder, argument, predictors)
+                distribution = self.family.build(**values, **outcome.known)
         distribution = outcome.observed(distribution)
-        if not builder.parameters:
+        if len(builder.parameters) == parameters:
             raise ModelError(f'"{self.text}" has no parameter to estimate. Add a term, or a 1.')
-        names = [parameter.name for parameter in builder.parameters.values()]
-        if not builder.scope.unfitted:
-            self._check_keys([*names, *builder.keys])
         requirements = distribution.argument_requirements()
         if not outcome.categories:
             requirements += distribution.support_requirements(outcome.y)
+        builder.checks += checks_from(self.family.name, requirements)
         observation = Observation(
-            self._left.response.label, outcome.y, distribution, self.family.name, None,
-            outcome.categories, tuple(values.items()), tuple(predictors), outcome.failures,
+            self.response, outcome.y, distribution, self.family.name, None, outcome.categories,
+            tuple(values.items()), tuple(predictors), outcome.failures,
+            self._scaling(outcome, distribution),
         )  # fmt: skip
-        return Model(
-            parameters=tuple(builder.parameters.values()),
-            latent=Regression(self.family, builder.terms, self._priors, frozenset(names)),
-            observations=(observation,),
-            plates=builder.plates,
-            missing=builder.missing,
-            checks=(*builder.checks, *checks_from(self.family.name, requirements)),
-            columns=frozenset(builder.scope.columns),
-            weight=outcome.weight,
-            rescaled=outcome.rescaled,
-            scaling=self._scaling(outcome, distribution),
-            unfitted=tuple(builder.scope.unfitted.values()),
-            notes=(*outcome.notes, *builder.scope.notes),
-        )
+        return Equation(
+            response, self.family, observation, builder.terms[terms:], outcome.weight,
+            outcome.rescaled, outcome.notes,
+        )  # fmt: skip
+
+    def _value(self, builder: Builder, argument: Argument, predictors: list[Predictor]) -> Expr:
+        """An argument in each row. Any predictors that it has are added to the list."""
+        node, link = self._sides.get(argument.name), self._links[argument.name]
+        if not isinstance(node, Node):
+            return scalar(builder, argument) if node is None else const(node)
+        side = builder.side(argument, link)
+        if argument.name == "mu" and self._nonlinear:
+            own = nonlinear(builder, side, node, self._nonlinear)
+        else:
+            own = [predictor(builder, side, node)]
+        predictors += own
+        return LINKS[link].inverse(own[0].value)
 
     def _categories(
         self, builder: Builder, categories: tuple[str, ...]
     ) -> tuple[list[Predictor], Distribution]:
         node, argument, link = self._sides["mu"], self._arguments[0], self._links["mu"]
         assert isinstance(node, Node)
+        if self._nonlinear:
+            raise ModelError(f"{self.family.name} cannot have a non-linear formula.")
         if self.family.measure == "category":
-            each = [predictor(builder, Side(argument, link, c), node) for c in categories[1:]]
+            each = [
+                predictor(builder, builder.side(argument, link, c), node) for c in categories[1:]
+            ]
             return each, self.family.build([ZERO, *(p.value for p in each)])
-        cuts = [builder.parameter("threshold", after=[str(k)]) for k in range(len(categories) - 1)]
-        own = predictor(builder, Side(argument, link), node, cuts)
+        cuts = [
+            builder.parameter(of_response(builder.response, "threshold"), after=[str(k)])
+            for k in range(len(categories) - 1)
+        ]
+        own = predictor(builder, builder.side(argument, link), node, cuts)
         return [own], self.family.build(own.value, [c.node for c in cuts], LINKS[link].inverse)
 
     def _scaling(self, outcome: Response, distribution: Distribution) -> Scaling:
@@ -244,11 +310,3 @@ class Formula:
             when=~f.equal(y, 0) if self.family.zeros == "hurdle" else TRUE,
             has_errors="se" in known,
         )
-
-    def _check_keys(self, known: list[str]) -> None:
-        """Refuse a misspelt key before the scan. Levels are checked once they are known."""
-        for key in self._priors:
-            if not any(
-                plain(key) == n or plain(key).startswith(f"{n}[") for n in map(plain, known)
-            ):
-                raise unknown_key(key, known)

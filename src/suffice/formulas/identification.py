@@ -283,7 +283,7 @@ def identify(
         defaults.family,
         defaults.used,
     )
-    (observed,), notes = layout.model.observations, check_columns(design, flat, anchored)
+    observed, notes = defaults.observation, check_columns(design, flat, anchored)
     if observed.distribution.censoring is not None or not used.any():
         return notes
     name, y, predictor = observed.name, response.value, defaults.predictor(side)

@@ -64,6 +64,7 @@ class Scope:
     columns: set[str] = field(default_factory=set)
     notes: dict[str, None] = field(default_factory=dict)
     drops_missing: bool = True  # False for a `where`, which meets rows before any is dropped.
+    parameters: dict[str, Expr] = field(default_factory=dict)  # Of a non-linear formula.
 
     def fitted(
         self,
@@ -75,6 +76,8 @@ class Scope:
         checked: bool = False,
     ) -> Any:
         """A constant from the data, or None if it is still to be worked out."""
+        if subject.varies:
+            raise node.error(f"{node.label} works on columns, and cannot take a parameter.")
         if (name := name or node.label) not in self.learnt:
             inner = tuple(self.unfitted[part] for part in node.walk() if part in self.unfitted)
             self.unfitted[node] = FittedConstant(name, subject, learn, keeps_keys, checked, inner)
@@ -87,6 +90,8 @@ class Scope:
                 return const(int(whole) if whole.isdigit() and len(whole) < 40 else float(whole))
             case "string", text, _:
                 return Text(text)
+            case "name" | "quoted", name, _ if name in self.parameters:
+                return self.parameters[name]
             case "name", name, _ if name in _CONSTANTS and name not in self.schema:
                 return const(_CONSTANTS[name])
             case "name" | "quoted", name, _:

@@ -21,6 +21,20 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, slots=True)
+class Scaling:
+    """What priors that take their scale from the data need to know of the response.
+
+    Σ weight * value / Σ weight * per, over the rows that meet `when`, estimates its mean.
+    """
+
+    value: Expr
+    per: Expr = ONE
+    weight: Expr = ONE
+    when: Expr = TRUE
+    has_errors: bool = False  # Each row has a known variance, beside any that is estimated.
+
+
+@dataclass(frozen=True, slots=True)
 class Observation:
     """Where `arguments` and `predictors` are not stated, they are read off the distribution."""
 
@@ -33,6 +47,8 @@ class Observation:
     arguments: tuple[tuple[str, Expr], ...] = ()  # Each one's value in a row, past its link.
     predictors: tuple[Predictor, ...] = ()
     failures: Data | None = None  # The column that holds the trials less y, if one does.
+    scaling: Scaling | None = None
+    marginal: Distribution | None = None  # If `distribution` is given the earlier responses.
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,20 +68,6 @@ class RowCheck:
     value: Expr
     need: str
     way_out: str = ""
-
-
-@dataclass(frozen=True, slots=True)
-class Scaling:
-    """What priors that take their scale from the data need to know of the response.
-
-    Σ weight * value / Σ weight * per, over the rows that meet `when`, estimates its mean.
-    """
-
-    value: Expr
-    per: Expr = ONE
-    weight: Expr = ONE
-    when: Expr = TRUE
-    has_errors: bool = False  # Each row has a known variance, beside any that is estimated.
 
 
 class Latent(Protocol):
@@ -91,7 +93,6 @@ class Model:
     score: Expr = ZERO  # Added to the log density once.
     weight: Expr = ONE  # Each row counts this many times.
     rescaled: bool = False  # The weights are scaled to a mean of 1.
-    scaling: Scaling | None = None
     prior_only: bool = False  # The rows give levels and scales, and no likelihood.
     unfitted: tuple[FittedConstant, ...] = ()  # Until these are known, the model holds stand-ins.
     notes: tuple[str, ...] = field(default=())
@@ -115,12 +116,18 @@ class Model:
     def numeric_terms(self) -> list[Expr]:
         return list(dict.fromkeys(b.numeric for b in self.blocks if b.numeric is not ONE))
 
+    @property
+    def scalings(self) -> list[Scaling]:
+        return [o.scaling for o in self.observations if o.scaling]
+
     def scaling_sums(self) -> list[Expr]:
         """What must be summed for the priors to take their scales."""
-        if (scaling := self.scaling) is None:
-            return []
-        averaged = [ONE, scaling.value, scaling.per, *(p.offset for p in self.predictors)]
-        return [bare(scaling.weight * value) for value in averaged]
+        return [
+            bare(scaling.weight * value)
+            for o in self.observations
+            if (scaling := o.scaling)
+            for value in (ONE, scaling.value, scaling.per, *(p.offset for p in o.predictors))
+        ]
 
 
 @runtime_checkable

@@ -57,8 +57,11 @@ class Predictor:
     blocks: tuple[Block, ...]
     offset: Expr
     category: str | None = None
+    form: Expr | None = None  # A function of other predictors, in place of any blocks.
 
     @property
     def value(self) -> Expr:
+        if self.form is not None:
+            return self.form
         fixed = f.add_all(block.value for block in self.blocks if not block.grouped)
         return fixed + f.add_all(b.value for b in self.blocks if b.grouped) + self.offset

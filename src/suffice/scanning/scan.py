@@ -195,10 +195,11 @@ def _repeats_itself(query: Query, engine: Engine) -> bool:
 def is_accurate(plan: Plan, found: Pass, compensated: bool = True, strict: bool = True) -> bool:
     values = key_values(plan, found.keys, found.counts)
     for moments, sums in zip(plan.moments, found.sums, strict=True):
-        keys = [values.keys[key] for key in moments.scale_keys if key in values.keys]
-        pools = combine(map(encode, keys), len(found.counts))[1]
-        if not sums.is_accurate(values(moments.when) != 0, pools, compensated, strict):
-            return False
+        for target in moments.targets:
+            keys = [values.keys[key] for key in target.scale_keys if key in values.keys]
+            pools, used = combine(map(encode, keys), len(found.counts))[1], values(target.when) != 0
+            if not sums.is_accurate(target.place, used, pools, compensated, strict):
+                return False
     return True
 
 

@@ -23,9 +23,13 @@ from suffice.stan.text import braced
 
 def _moments(blocks: Blocks, residuals: Residuals) -> Named:
     data, moments, layout = blocks.data, residuals.moments, blocks.layout
-    held, count = layout.cells.moments[moments.name], len(moments.terms)
-    means, roots = np.nan_to_num(held.mean), np.nan_to_num(held.root) * np.sqrt(layout.rescaling)
-    y, terms = show(moments.terms[-1]), listing(map(show, moments.terms), count)
+    read = [k for k, x in enumerate(residuals.slopes) if x is not ZERO and k != residuals.place]
+    held, count = layout.cells.moments[moments.name], len(read := [*read, residuals.place])
+    means = np.nan_to_num(held.mean[:, read])
+    roots = np.nan_to_num(held.root[:, :, read]) * np.sqrt(layout.rescaling)
+    roots = roots if count == len(moments.terms) else np.linalg.qr(roots, mode="r")
+    y = show(moments.terms[residuals.place])
+    terms = listing((show(moments.terms[k]) for k in read), count)
     vector = f"vector[{CELLS}]"
     if count == 1 and moments.weight is ONE:
         mean = data.add(vector, f"mean_{y}", means[:, 0], f"The mean of {y} in each cell.")
@@ -42,7 +46,7 @@ def _moments(blocks: Blocks, residuals: Residuals) -> Named:
     root = data.add(
         kinds[1], f"root_{y}", roots, "R, where R' * R is their centred cross-products."
     )
-    slopes = tuple(-slope for slope in residuals.slopes[:-1])
+    slopes = tuple(-residuals.slopes[k] for k in read[:-1])
     return Named(
         "sufficient_regression_lpdf",
         (mean, root, COUNT, weight, residuals.level, slopes, residuals.scale),

@@ -27,6 +27,7 @@ def _edges(values: Array, bins: int) -> Array:
 def bins_of(frame: Frame, fineness: Fineness, pilot: Rows, point: Point) -> tuple[Expr, int]:
     """Each row's bin within its stratum, and how many there can be."""
     axes = [within for within in frame.within.values() if within is not ZERO]
+    axes += [x for x in frame.bending if x not in frame.keyed]
     if fineness.grid:
         single = len(frame.terms) == 1  # Then the predictor already splits by that term.
         axes += [x for x in (*frame.responses, *frame.terms * (not single)) if x not in frame.keyed]

@@ -65,6 +65,7 @@ class Frame:
             self.within[linear.slot] = f.add_all(slopes) + self._reading(linear.offset)
             self.predictors[linear.slot] = level + self.within[linear.slot]
         self.terms = list(dict.fromkeys(c.term for c in self.coordinates if c.term is not ONE))
+        self.bending = [self._reading(x) for x in rows.bending]
         self.weight = self._reading(layout.model.weight) * layout.rescaling
         self.responses = [self._reading(o.y) for o in layout.model.observations]
         (self.density,) = differentiable([self._reading(rows.density)])
@@ -83,7 +84,7 @@ class Frame:
         }
 
     def _centre(self, term: Expr) -> float:
-        scaling = self.layout.model.scaling
+        scaling = self.layout.model.observations[0].scaling
         weight = scaling.weight if scaling else ONE
         return average_and_variance(
             self.layout.weights(weight), self.layout.spread(term, weight)[0], None

@@ -8,7 +8,7 @@ import numpy as np
 from suffice.collapsing.keys import follows_from, is_op, totals_in
 from suffice.collapsing.layout import Layout
 from suffice.collapsing.matrix import BlockMatrix, Indexed
-from suffice.collapsing.row_model import Linear, NotApplicable, by_index, linear_predictors
+from suffice.collapsing.row_model import Linear, NotApplicable, bending, by_index, linear_predictors
 from suffice.expr import functions as f
 from suffice.expr.arrays import Array
 from suffice.expr.derivatives import differentiable
@@ -39,6 +39,7 @@ _UNCONSTRAINED: dict[str, Callable[[Expr], Expr]] = {
     "exp": f.log,
     "sigmoid": lambda p: f.log(p) - f.log(1 - p),
 }
+_MOST_BENDING = 3
 _SAMPLED = 4_096
 
 
@@ -61,6 +62,7 @@ class Predictors:
         """`natural` gives each parameter by the sampler's unknowns."""
         self.layout, model, bindings = layout, layout.model, layout.bindings
         linear = linear_predictors(model)
+        self._bending = bending(model, linear)
         shifted: dict[Expr, Expr] = {node: x.slot + x.offset for node, x in linear.items()}
         for node, x in linear.items():  # The likelihood is nearer to quadratic in log sigma.
             if isinstance(value := natural.get(node), Call) and value.op in _UNCONSTRAINED:
@@ -157,10 +159,14 @@ class Predictors:
         return found
 
     def branches(self) -> list[Array]:
-        """The inputs that choose between forms of the density, and so cannot be averaged."""
+        """The inputs that choose between forms of the density, and so cannot be averaged; and bins
+        of those that an argument is curved in."""
         chosen = [node.args[0] for node in walk([self.density]) if is_op(node, "where")]
         chosen += [node.index for node in walk([self.density]) if isinstance(node, Gather)]
-        return [values for node, values in self.inputs.items() if node in chosen]
+        curved = [self.layout.values(x) for x in self._bending[:_MOST_BENDING]]
+        shares = np.linspace(0, 1, _BINS // max(len(curved), 1) + 1)[1:-1]
+        bins = [np.digitize(x, np.quantile(x[:: len(x) // _SAMPLED + 1], shares)) for x in curved]
+        return [*bins, *(values for node, values in self.inputs.items() if node in chosen)]
 
     def of_chunk(self, rows: slice) -> Mapping[Expr, Array]:
         return {node: values[rows] for node, values in self.inputs.items()}

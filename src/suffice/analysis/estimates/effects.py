@@ -34,7 +34,7 @@ _CHUNK = 2**21
 
 def _of_predictors(model: Model, dpar: str, exp: bool) -> list[Block]:
     predictors = responses.predictors(model.observations[0], dpar)
-    link, value = predictors[0].link, model.scaling.value if model.scaling else ZERO
+    link, value = predictors[0].link, model.scalings[0].value if model.scalings else ZERO
     on_logs = link == "identity" and dpar == "mu" and (is_op(value, "log") or is_op(value, "log1p"))
     if exp and not (link in _MULTIPLICATIVE or on_logs):
         raise ModelError(

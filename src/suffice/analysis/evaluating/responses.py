@@ -24,7 +24,7 @@ class Quantity:
 
 def observations(model: Model) -> list[Observation]:
     """Inside a group mixture, a row follows the class that its group has in each draw."""
-    found = list(model.observations)
+    found = [replace(o, distribution=o.marginal) if o.marginal else o for o in model.observations]
     for number, mixture in enumerate(model.mixtures):
         for alike in zip(*mixture.classes, strict=True):
             assert alike[0].via is not None
@@ -39,7 +39,7 @@ def observation(model: Model, response: str | None) -> Observation:
     named = {o.name: o for o in reversed(observations(model))}
     if response is None and len(named) > 1:
         raise ModelError(
-            f"the program observes {listing(reversed(named))}. Choose one, with response=."
+            f"the model observes {listing(reversed(named))}. Choose one, with response=."
         )
     if response is not None and response not in named:
         hint = suggestion(response, named, "responses")

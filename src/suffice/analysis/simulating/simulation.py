@@ -1,7 +1,7 @@
 """Draw a model's responses for the rows of a table."""
 
 from collections import ChainMap
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -62,7 +62,7 @@ def _steps(model: Model) -> list[Step]:
     steps += [(alike, m) for m in model.mixtures for alike in zip(*m.classes, strict=True)]
     ordered = []
     while steps:
-        pending = {alike[0].y for alike, _ in steps}
+        pending = set(columns_of(*(alike[0].y for alike, _ in steps)))
         ready = [step for step in steps if pending.isdisjoint(columns_of(*_reads(step[0])))]
         if not ready and not model.predictors:
             raise ModelError("a response cannot be simulated from arguments that read it.")
@@ -73,6 +73,21 @@ def _steps(model: Model) -> list[Step]:
 def _reads(alike: tuple[Observation, ...]) -> list[Expr]:
     read = [argument for o in alike for argument in o.distribution.uncensored.arguments()]
     return [*read, alike[0].via or ZERO]
+
+
+def _given(alike: tuple[Observation, ...]) -> list[Expr]:
+    """Categories are known only from the response's own column."""
+    return [*_reads(alike), *[alike[0].y] * bool(alike[0].categories)]
+
+
+def _responses(observations: Iterable[Observation]) -> set[Data]:
+    return set(columns_of(*(o.y for o in observations if not o.categories)))
+
+
+def _reading(observed: Observation, reads: list[Expr]) -> Observation:
+    scaling = observed.scaling and (observed.scaling if observed.categories else Scaling(ONE))
+    law = _Reading(tuple(reads))
+    return replace(observed, y=ZERO, distribution=law, via=None, scaling=scaling)
 
 
 @dataclass
@@ -94,26 +109,28 @@ class _Unobserved:
     def resolve(self, schema: Schema, learnt: Learnt) -> Model:
         model = self.whole(schema, learnt)
         alike, _ = _steps(model)[self.step]
-        reads, scaling = _reads(alike), model.scaling
-        if alike[0].categories:  # They are known only from the column.
-            reads.append(alike[0].y)
-        elif scaling:
-            scaling = Scaling(ONE)
-        read = set(columns_of(*reads))
+        reads = _given(alike)
+        # The priors of a formula's other responses are scaled to what those read.
+        others = [o for o in model.observations if o.scaling and o is not alike[0]]
+        read = set(columns_of(*reads, *(x for o in others for x in _given((o,)))))
         if lacking := [column.name for column in read if column.name not in schema]:
             raise DataError(
                 f'to simulate, the table must already hold "{lacking[0]}", which gives the '
                 "categories or the number of trials. Fill it with any valid values."
             )
-        reading = replace(alike[0], y=ZERO, distribution=_Reading(tuple(reads)), via=None)
+        if others:
+            read -= _responses(alike[0] for alike, _ in _steps(model)[self.step :])
+        readings = [
+            _reading(o, _given((o,)) if others else reads)
+            for o in (model.observations if others else alike[:1])
+        ]
         return replace(
             model,
-            observations=(reading,),
+            observations=tuple(readings),
             mixtures=(),
             missing={k: v for k, v in model.missing.items() if read.issuperset(columns_of(v))},
             checks=tuple(c for c in model.checks if read.issuperset(columns_of(c.holds))),
             unfitted=tuple(x for x in model.unfitted if read.issuperset(columns_of(x.subject))),
-            scaling=scaling,
             weight=ONE,
             rescaled=False,
         )
@@ -184,10 +201,14 @@ def simulate(
 ) -> tuple[dict[str, pa.Array], dict[str, Any] | None]:
     """The columns that were drawn, and the parameters at which they were."""
     rng = np.random.default_rng(seed)
-    drawn_columns: dict[str, pa.Array] = {}
+    model = _Unobserved(spec, 0).whole(table, {})
+    # A response that another formula reads is 0 until it is drawn.
+    read = set(columns_of(*_reads(model.observations))) if len(model.scalings) > 1 else set()
+    waiting = read & _responses(model.observations)
+    drawn_columns = {x.name: pa.array(np.zeros(table.rows or 0)) for x in waiting}
     classes: dict[GroupMixture, Array] = {}
     labelled: dict[str, Any] | None = None
-    for step in range(len(_steps(_Unobserved(spec, 0).whole(table, {})))):
+    for step in range(len(_steps(model))):
         unobserved = _Unobserved(spec, step)
         collapsed = collapse(unobserved, table.replacing(drawn_columns), None, "rows")
         layout, source = collapsed.layout, collapsed.source

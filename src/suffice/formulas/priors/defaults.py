@@ -1,6 +1,7 @@
 """Default priors. They take their scale from the cells, so that units and origins never matter."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +13,8 @@ from suffice.expr.nodes import ONE, Expr
 from suffice.families.links import LINKS
 from suffice.families.registry import Argument, Family
 from suffice.formulas.priors.spelling import Prior, parse_prior
-from suffice.model.model import Scaling
+from suffice.formulas.priors.stated import Stated
+from suffice.model.model import Observation, Scaling
 from suffice.model.predictors import Predictor
 
 WIDTH = 2.5  # Of every default, in units of s.
@@ -33,6 +35,8 @@ class Side:
     argument: Argument
     link: str
     category: str | None = None
+    response: str = ""  # Its name, if there are several.
+    nonlinear: bool = False  # Of a parameter that a non-linear formula names.
 
     @property
     def after(self) -> tuple[str, ...]:
@@ -41,16 +45,30 @@ class Side:
 
     def prefixed(self, name: str) -> str:
         """The name here of a term, or of a class of priors."""
-        return name if self.argument.name == "mu" else f"{self.argument.name}_{name}"
+        own = name if self.argument.name == "mu" else f"{self.argument.name}_{name}"
+        return of_response(self.response, own)
+
+
+def of_response(response: str, name: str) -> str:
+    return f"{response}_{name}" if response else name
 
 
 class Defaults:
-    """Unless the response is `observed`, nothing may be checked against it."""
+    """For one response. Unless it is `observed`, nothing may be checked against it."""
 
-    def __init__(self, layout: Layout, family: Family, observed: bool) -> None:
-        self.layout, self.family, self.observed = layout, family, observed
-        self.response = response = layout.model.scaling or Scaling(ONE)
-        self._categories, measure = layout.model.observations[0].categories, family.measure
+    def __init__(
+        self,
+        layout: Layout,
+        observation: Observation,
+        family: Family,
+        observed: bool,
+        stated: Stated,
+        every: Mapping[str, "Defaults"],
+    ) -> None:
+        self.layout, self.observation, self.family = layout, observation, family
+        self.observed, self._stated, self._every = observed, stated, every
+        self.response = response = observation.scaling or Scaling(ONE)
+        self._categories, measure = observation.categories, family.measure
         self._weights = layout.weights(response.weight)
         self.used = layout.values(response.when) != 0
         weights = self._weights * self.used
@@ -65,6 +83,9 @@ class Defaults:
         if measure in ("count", "events"):
             chances = self._total(response.per, weights) + (measure == "events")
             self.mean = (self.mean * weights.sum() + 0.5) / chances
+
+    def of(self, side: Side) -> "Defaults":
+        return self._every[side.response]
 
     def _total(self, value: Expr, weights: Array) -> float:
         return float(weights @ self.layout.spread(value, self.response.weight)[0])
@@ -108,9 +129,12 @@ class Defaults:
 
     def predictor(self, side: Side) -> Predictor:
         key = side.argument.name, side.category
-        return next(p for p in self.layout.model.predictors if (p.name, p.category) == key)
+        return next(p for p in self.observation.predictors if (p.name, p.category) == key)
 
     def scale(self, side: Side) -> Scale:
+        if side.nonlinear:  # The response says nothing of its units, but its priors do.
+            priors = self._stated.starting(*map(side.prefixed, ("Intercept", "b", "")))
+            return Scale(0.0, priors[0].spread if priors else 1.0)
         predictor, link, measure = self.predictor(side), LINKS[side.link], self.family.measure
         offset = self._total(predictor.offset, self._weights) / self._weights.sum()
         if side.category is not None:

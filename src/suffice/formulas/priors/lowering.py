@@ -103,8 +103,12 @@ class Lowering:
         start: Array | float,
         scale: Array | float,
         shift: Expr = ZERO,
+        guessed: bool = True,
     ) -> list[Site]:
-        """The priors apply to the variable plus `shift`. Those of one family make one site."""
+        """The priors apply to the variable plus `shift`. Those of one family make one site.
+
+        Unless `guessed`, they are a better guide than `start` and `scale`.
+        """
         declared = self._declared[node]
         if (variable := declared.estimated) is None:
             return []
@@ -131,7 +135,9 @@ class Lowering:
             )
             starts, scales = guess[:, declared.places[chosen]]
             law, own_labels = PRIORS[family](*arguments), [labels[i] for i in chosen]
-            sites.append(Site(own, own_labels, law, low_end, high_end, (starts, scales)))
+            sites.append(
+                Site(own, own_labels, law, low_end, high_end, (starts, scales) if guessed else None)
+            )
             parts.append(self.bindings.spread(own, chosen, plate))
         if shift.plate not in (None, plate):
             shift = Gather(shift, self.bindings.data(declared.places, plate))

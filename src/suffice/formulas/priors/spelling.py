@@ -6,6 +6,7 @@ import re
 from dataclasses import dataclass
 
 from suffice.errors import ModelError, listing, suggestion
+from suffice.expr import functions as f
 from suffice.expr.nodes import Const, const
 from suffice.families.distribution import Distribution
 from suffice.families.domains import Domain
@@ -34,6 +35,16 @@ class Prior:
     @property
     def distribution(self) -> Distribution:
         return PRIORS[self.name](*map(const, self.arguments))
+
+    @property
+    def spread(self) -> float:
+        """Roughly, the size of the values that it allows about its centre."""
+        size = abs(self.arguments[0]) if self.name == CONSTANT else 1.0
+        if self.name in PRIORS:
+            law = self.distribution
+            sizes = f.sqrt(law.variance() or const(math.inf)), law.roughly()[1]
+            size = next((x.value for x in sizes if isinstance(x, Const) and x.value < math.inf), 1)
+        return min(size, self.high - self.low) or 1.0
 
     def support(self, label: str, domain: Domain) -> tuple[float, float]:
         """A prior's support bounds its parameter, within what the parameter can be."""

@@ -9,6 +9,11 @@ from suffice.model.values import plain
 _JOINT = {LKJ: "correlations take lkj(eta)", DIRICHLET: "a simplex takes dirichlet(...)"}
 
 
+def is_known(key: str, known: Iterable[str]) -> bool:
+    """Whether it is one of these, or an element of one."""
+    return any(plain(key) == n or plain(key).startswith(f"{n}[") for n in map(plain, known))
+
+
 def unknown_key(key: str, known: Iterable[str]) -> ModelError:
     hint = suggestion(key, dict.fromkeys(known), "keys")
     return ModelError(
@@ -31,6 +36,10 @@ class Stated:
     def given(self, key: str) -> Prior | None:
         return self._priors[key][1] if key in self._priors else None
 
+    def starting(self, *starts: str) -> list[Prior]:
+        """Those whose keys start so, in the order of the `starts`."""
+        return [p for s in starts for k, (_, p) in self._priors.items() if k.startswith(plain(s))]
+
     def find(self, *keys: str, joint: str | None = None) -> Prior | None:
         """The first of these keys that has a prior. Some parameters take only one `joint` prior."""
         self._asked.update(dict.fromkeys(keys))
@@ -43,7 +52,9 @@ class Stated:
         return None
 
     def require_all_used(self) -> None:
+        """One that stands under several keys, to serve each response, need be used only once."""
         asked = set(map(plain, self._asked))
-        for key, (original, _) in self._priors.items():
-            if key not in asked:
+        used = {id(prior) for key, (_, prior) in self._priors.items() if key in asked}
+        for original, prior in self._priors.values():
+            if id(prior) not in used:
                 raise unknown_key(original, self._asked)

@@ -16,7 +16,14 @@ from suffice.formulas.algebra import Expander, Terms
 from suffice.formulas.builder import Builder
 from suffice.formulas.design import Columns, Design, contrasts
 from suffice.formulas.identification import identify
-from suffice.formulas.priors.defaults import Defaults, Scale, Side, intercept_prior, slope_prior
+from suffice.formulas.priors.defaults import (
+    Defaults,
+    Scale,
+    Side,
+    intercept_prior,
+    of_response,
+    slope_prior,
+)
 from suffice.formulas.priors.lowering import Lowering
 from suffice.formulas.priors.shrinkage import shrink
 from suffice.formulas.priors.spelling import CONSTANT, SHRINKING
@@ -36,10 +43,9 @@ def fixed_effects(
             blocks += [replace(block, level=level) for block in builder.blocks(name, coded, side)]
     by_level = [_by_level(builder, block) for block in blocks]
     builder.keys += map(side.prefixed, ("b", "Intercept"))
-    intercept = terms.intercept is not False
-    builder.terms.append(
-        FixedEffects(side, blocks, by_level, thresholds, intercept, builder.center)
-    )
+    intercept = terms.intercept is not False and not side.nonlinear
+    center = builder.center and not side.nonlinear
+    builder.terms.append(FixedEffects(side, blocks, by_level, thresholds, intercept, center))
     return by_level
 
 
@@ -67,7 +73,7 @@ class FixedEffects:
     def declare(self, lowering: Lowering) -> None:
         levels, classes = lowering.levels, lowering.stated.classes
         for threshold in self.thresholds:
-            keys = [threshold.name, *classes("Intercept")]
+            keys = [threshold.name, *classes(self.side.prefixed("Intercept"))]
             lowering.declare(levels.variable(threshold), threshold.node.name, keys)
         for block, read in zip(self.blocks, self.by_level, strict=True):
             node, keys = block.parameter.node, [block.parameter.name]
@@ -84,10 +90,16 @@ class FixedEffects:
     def complete(self, lowering: Lowering, defaults: Defaults) -> None:
         design = Design(defaults.layout, self.blocks, self.by_level, defaults.response.weight)
         anchored = any(block.level for block in self.blocks) or bool(self.thresholds)
+        stated = [p for block in self.blocks for p in lowering.stated_for(block.parameter.node)]
+        if self.side.nonlinear and None in stated:
+            key = self.side.prefixed("b")
+            raise ModelError(
+                f"{design.labels[stated.index(None)]} needs a prior, since only you know the units "
+                f'of a non-linear parameter. Give one, as in priors={{"{key}": "normal(0, 10)"}}.'
+            )
         if defaults.observed:
-            stated = [p for block in self.blocks for p in lowering.stated_for(block.parameter.node)]
             flat = np.array([p is not None and p.name == "flat" for p in stated], dtype=bool)
-            sigma = lowering.stated.given("sigma")
+            sigma = lowering.stated.given(of_response(self.side.response, "sigma"))
             lowering.notes += identify(design, defaults, self.side, flat, anchored, sigma)
         scale, shrunk = defaults.scale(self.side), defaultdict(list)
         for block, columns in zip(self.blocks, design.columns, strict=True):
@@ -101,7 +113,9 @@ class FixedEffects:
                 variable = lowering.levels.variable(block.parameter)
                 shrunk[first].append((variable, _reach(design, block, columns, scale)))
             elif not block.level:
-                lowering.steps += _slopes(lowering, design, block, columns, scale, anchored)
+                lowering.steps += _slopes(
+                    lowering, design, block, columns, scale, anchored, self.side
+                )
         for prior, members in shrunk.items():
             shrink(lowering, prior, members)
         for block, columns in zip(self.blocks, design.columns, strict=True):
@@ -121,7 +135,7 @@ class FixedEffects:
         else:
             shift *= const(centred[0])
         priors = [intercept_prior(self.side, scale)] * len(centred)
-        return lowering.sites(node, priors, scale.m, scale.s, shift)
+        return lowering.sites(node, priors, scale.m, scale.s, shift, not self.side.nonlinear)
 
     def _thresholds(
         self, lowering: Lowering, defaults: Defaults, scale: Scale, shift: Expr
@@ -150,7 +164,13 @@ def _reach(design: Design, block: Block, c: Columns, scale: Scale) -> Array:
 
 
 def _slopes(
-    lowering: Lowering, design: Design, block: Block, c: Columns, scale: Scale, anchored: bool
+    lowering: Lowering,
+    design: Design,
+    block: Block,
+    c: Columns,
+    scale: Scale,
+    anchored: bool,
+    side: Side,
 ) -> list[Site]:
     reach = _reach(design, block, c, scale)
     units, start = reach * np.sqrt(design.inflation[c.span]), np.zeros(c.size)
@@ -159,7 +179,8 @@ def _slopes(
         size = np.hypot(design.mean[c.span], design.sd[c.span])
         units = np.where(carrying, math.hypot(scale.m, scale.s) / np.where(size, size, 1), units)
         start += scale.m * design.mean[c.span] / max(np.sum(design.mean**2), np.sum(design.sd**2))
-    return lowering.sites(block.parameter.node, list(map(slope_prior, units)), start, reach)
+    priors = list(map(slope_prior, units))
+    return lowering.sites(block.parameter.node, priors, start, reach, guessed=not side.nonlinear)
 
 
 def _at_means(

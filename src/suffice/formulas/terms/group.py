@@ -153,11 +153,10 @@ class GroupEffects:
     def complete(self, lowering: Lowering, defaults: Defaults) -> None:
         own = lowering.fields[self]
         for side, _, block in self.members:
-            unit = defaults.scale(side).s
+            unit = defaults.of(side).scale(side).s
             if not block.indicator:
-                unit /= spread_of(
-                    defaults.layout, block.numeric, defaults.response.weight, block.parameter.name
-                )
+                weight = defaults.of(side).response.weight
+                unit /= spread_of(defaults.layout, block.numeric, weight, block.parameter.name)
             for sd in (c.sd for c in own.components if c.node is block.parameter.node):
                 lowering.steps += lowering.sites(sd, [sd_prior(unit)], unit / 2, unit)
         if own.correlations:

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from suffice.expr.nodes import Param
 from suffice.families.registry import Argument
 from suffice.formulas.builder import Builder
-from suffice.formulas.priors.defaults import Defaults
+from suffice.formulas.priors.defaults import Defaults, of_response
 from suffice.formulas.priors.lowering import Lowering
 from suffice.model.sites import Variable
 
 
 def scalar(builder: Builder, argument: Argument) -> Param:
-    node = builder.parameter(argument.name).node
+    node = builder.parameter(of_response(builder.response, argument.name)).node
     builder.terms.append(Scalar(argument, node))
     return node
 
@@ -22,7 +22,7 @@ class Scalar:
     node: Param
 
     def declare(self, lowering: Lowering) -> None:
-        name = self.argument.name
+        name = self.node.name
         lowering.declare(Variable(self.node, name, None), name, [], self.argument.domain)
 
     def complete(self, lowering: Lowering, defaults: Defaults) -> None:
