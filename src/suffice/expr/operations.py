@@ -15,7 +15,7 @@ import numpy as np
 
 from suffice.expr import functions as f
 from suffice.expr import tails
-from suffice.expr.nodes import Call, Const, Data, Expr, Kind, Operand, Text
+from suffice.expr.nodes import Call, Const, Data, Expr, Kind, Operand, Text, const
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,6 +83,14 @@ def _round(x: Expr) -> Expr:
     tie = f.equal(x - f.floor(x), 0.5)
     nearest = f.floor(x) + (x - f.floor(x) > 0.5)
     return f.where(tie, 2 * f.floor(x / 2 + 0.5), nearest)
+
+
+def _interval(x: Expr, *ends: Expr, first: int = 0) -> Expr:
+    if not ends:
+        return const(first)
+    half = len(ends) // 2
+    above = _interval(x, *ends[half + 1 :], first=first + half + 1)
+    return f.where(x <= ends[half], _interval(x, *ends[:half], first=first), above)
 
 
 INCOMPLETE = ("gammainc", "gammaincc", "betainc", "betaincc")
@@ -186,6 +194,10 @@ OPERATIONS: dict[str, Operation] = {
         np.mod,
         definition=lambda a, b: (r := f.call("fmod", a, b)) + f.where(r * b < 0, b, 0.0),
         coarse=True,
+    ),
+    # interval(x, *ends): how many of some rising constants lie below x.
+    "interval": Operation(
+        lambda x, *ends: 1.0 * np.searchsorted(np.ravel(ends), x), _flat, _interval, "integer", True
     ),
     "lt": _test(np.less),
     "le": _test(np.less_equal),

@@ -143,6 +143,11 @@ class Distribution:
         return self.support.discrete
 
     @property
+    def spacing(self) -> float:
+        """Of its values, if they lie on a grid."""
+        return float(self.discrete)
+
+    @property
     def always_zero(self) -> bool:
         return False
 
@@ -272,6 +277,10 @@ class Altered(Distribution):
     @property
     def discrete(self) -> bool:
         return self.inner.discrete
+
+    @property
+    def spacing(self) -> float:
+        return self.inner.spacing
 
     def argument_requirements(self) -> list[Requirement]:
         return self.inner.argument_requirements()

@@ -35,7 +35,7 @@ class Family:
     build: Builder
     arguments: tuple[Argument, ...]
     # How the mean response is estimated, for the default priors.
-    measure: Literal["value", "log", "count", "events", "ordinal", "category"] = "value"
+    measure: Literal["value", "log", "count", "events", "ordinal", "category", "hazard"] = "value"
     additions: tuple[str, ...] = ()  # Of trials, se, rate and precision.
     concave_links: tuple[str, ...] = ()  # With these, and no other formula, there is one mode.
     zeros: Literal["", "inflated", "hurdle"] = ""

@@ -16,6 +16,7 @@ from suffice.families.links import LINKS
 from suffice.families.registry import FAMILIES, Argument, Family
 from suffice.formulas.algebra import Expander
 from suffice.formulas.builder import SPECIAL_GROUPINGS, SPECIAL_TERMS, Builder
+from suffice.formulas.hazards import proportional_hazards
 from suffice.formulas.matrices import read_matrices
 from suffice.formulas.nonlinear import HINT, looks_nonlinear, nonlinear
 from suffice.formulas.priors.defaults import of_response
@@ -243,15 +244,21 @@ class Formula:
         outcome = Response(builder, self._left, self.family)
         predictors: list[Predictor] = []
         values: dict[str, Expr] = {}
-        schema = builder.scope.schema
+        schema, scaling = builder.scope.schema, None
         with self._suggesting_nl([name for name in self._right_names() if not schema.get(name)]):
-            if outcome.categories:
+            if self.family.measure == "hazard":
+                predictors, distribution, scaling = proportional_hazards(
+                    builder, outcome, self._terms
+                )
+            elif outcome.categories:
                 predictors, distribution = self._categories(builder, outcome.categories)
             else:
                 for argument in self._arguments:
                     values[argument.name] = self._value(builder, argument, predictors)
                 distribution = self.family.build(**values, **outcome.known)
-        distribution = outcome.observed(distribution)
+        if scaling is None:
+            distribution = outcome.observed(distribution)
+            scaling = self._scaling(outcome, distribution)
         if len(builder.parameters) == parameters:
             raise ModelError(f'"{self.text}" has no parameter to estimate. Add a term, or a 1.')
         requirements = distribution.argument_requirements()
@@ -260,13 +267,21 @@ class Formula:
         builder.checks += checks_from(self.family.name, requirements)
         observation = Observation(
             self.response, outcome.y, distribution, self.family.name, None, outcome.categories,
-            tuple(values.items()), tuple(predictors), outcome.failures,
-            self._scaling(outcome, distribution),
+            tuple(values.items()), tuple(predictors), outcome.failures, scaling,
         )  # fmt: skip
         return Equation(
             response, self.family, observation, builder.terms[terms:], outcome.weight,
             outcome.rescaled, outcome.notes,
         )  # fmt: skip
+
+    @property
+    def _terms(self) -> Node:
+        """The right-hand side, for a family that takes it only as terms."""
+        if self._nonlinear:
+            raise ModelError(f"{self.family.name} cannot have a non-linear formula.")
+        node = self._sides["mu"]
+        assert isinstance(node, Node)
+        return node
 
     def _value(self, builder: Builder, argument: Argument, predictors: list[Predictor]) -> Expr:
         """An argument in each row. Any predictors that it has are added to the list."""
@@ -284,10 +299,7 @@ class Formula:
     def _categories(
         self, builder: Builder, categories: tuple[str, ...]
     ) -> tuple[list[Predictor], Distribution]:
-        node, argument, link = self._sides["mu"], self._arguments[0], self._links["mu"]
-        assert isinstance(node, Node)
-        if self._nonlinear:
-            raise ModelError(f"{self.family.name} cannot have a non-linear formula.")
+        node, argument, link = self._terms, self._arguments[0], self._links["mu"]
         if self.family.measure == "category":
             each = [
                 predictor(builder, builder.side(argument, link, c), node) for c in categories[1:]

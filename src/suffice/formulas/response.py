@@ -59,6 +59,8 @@ def split_left(node: Node, family: Family) -> LeftSide:
                 (n for n, other in FAMILIES.items() if name in other.additions), last="or"
             )
             raise call.error(f"{name}() has no meaning for {family.name}. It suits {others}.")
+        if name == "bhaz" and family.measure != "hazard":
+            raise call.error('bhaz() is the baseline hazard of family="cox".')
         additions[name] = call
     paired = response.kind == "call" and response.value == "cbind"
     if paired and "trials" not in family.additions:
@@ -203,25 +205,33 @@ class Response:
                 f"has {'only one' if len(found) < 2 else 'more'}. Check the family and response."
             )
 
+    def truncation(self) -> tuple[Expr, Expr]:
+        ends, call = (
+            {"lb": const(-math.inf), "ub": const(math.inf)},
+            self.left.additions.get("trunc"),
+        )
+        for name, node in (call.arguments("lb", "ub", required=0) if call else {}).items():
+            ends[name] = self.builder.scope.number(node)
+            self.builder.require(ends[name])
+        return ends["lb"], ends["ub"]
+
+    def censoring(self) -> tuple[Expr, Expr | None]:
+        """Each row's code, and any upper end of its interval."""
+        if not (call := self.left.additions.get("cens")):
+            return const(censored.NONE), None
+        given = call.arguments("x", "y2")
+        code, end = self._censoring(given["x"], "y2" in given), None
+        if "y2" in given:
+            end = self.builder.scope.number(given["y2"])
+            self.builder.require(end, when=f.call("coalesce", f.equal(code, censored.INTERVAL), 0))
+        return code, end
+
     def observed(self, distribution: Distribution) -> Distribution:
         """The family, as truncation and censoring let it be seen."""
-        if call := self.left.additions.get("trunc"):
-            given = call.arguments("lb", "ub", required=0)
-            ends = {"lb": const(-math.inf), "ub": const(math.inf)}
-            for name, node in given.items():
-                ends[name] = self.builder.scope.number(node)
-                self.builder.require(ends[name])
-            if given:
-                distribution = Truncated(distribution, ends["lb"], ends["ub"])
-        if call := self.left.additions.get("cens"):
-            given = call.arguments("x", "y2")
-            code, end = self._censoring(given["x"], "y2" in given), None
-            if "y2" in given:
-                end = self.builder.scope.number(given["y2"])
-                self.builder.require(
-                    end, when=f.call("coalesce", f.equal(code, censored.INTERVAL), 0)
-                )
-            distribution = censored.Censored(distribution, code, end)
+        if (call := self.left.additions.get("trunc")) and call.children:
+            distribution = Truncated(distribution, *self.truncation())
+        if "cens" in self.left.additions:
+            distribution = censored.Censored(distribution, *self.censoring())
         return distribution
 
     def _censoring(self, node: Node, intervals: bool) -> Expr:

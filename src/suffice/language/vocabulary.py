@@ -6,7 +6,7 @@ from suffice.errors import ModelError, suggestion
 from suffice.language.syntax import Node
 
 TERMS = ("factor", "as.factor", "C", "relevel", "cut", "poly", "bs", "ns", "offset")
-ADDITIONS = ("trials", "weights", "se", "cens", "trunc", "rate", "precision")
+ADDITIONS = ("trials", "weights", "se", "cens", "trunc", "rate", "precision", "bhaz")
 OTHERS = ("c", "seq", "cbind", "gr", "list")
 
 _SERIES = "Rows must be independent to collapse. Use a lagged column, or (1 | ar1(time))."
@@ -23,7 +23,10 @@ _NEAREST = {
     "mm": "Use a term for each membership, (1 | a) + (1 | b).",
     "thres": "The thresholds follow the categories that the data hold.",
     "subset": "Choose the rows with where=.",
-    "Surv": "Write time | cens(1 - event).",
+    "Surv": "Write time | cens(1 - event), and any start as + trunc(lb = start).",
+    "strata": "Write it on the left, as in time | cens(c) + bhaz(gr = g).",
+    "frailty": "Write (1 | g).",
+    "tt": "For an effect that changes with time, write tve(x).",
     **dict.fromkeys(("p", "prop", "proportion"), "Write successes | trials(n)."),
     "censored": "Write y | cens(c).",
     "truncated": "Write y | trunc(lb = 0).",
@@ -43,7 +46,7 @@ FAMILIES = {
     "exgaussian": 'Use "lognormal".',
     "shifted_lognormal": 'Use "lognormal".',
     "inverse.gaussian": 'Use "gamma" or "lognormal".',
-    "cox": 'Use "weibull" with cens().',
+    "coxph": 'It is called "cox".',
     "multinomial": 'Use "categorical" with weights(count), on one row for each category.',
     **dict.fromkeys(("sratio", "cratio", "acat"), 'Use "cumulative".'),
     **dict.fromkeys(("quasipoisson", "com_poisson"), 'Use "negbinomial".'),

@@ -118,6 +118,16 @@ class Structured(Distribution):
         return np.asarray(self.structure.root() @ rng.normal(0, value(self.sd)))
 
 
+def random_walk(size: int, order: int) -> Structure:
+    """A second-order walk's trend has the spread that its steps would give."""
+    from scipy import sparse
+
+    weights = np.diff(np.eye(order + 1), order, axis=0)[0]
+    steps = sparse.diags_array(list(weights), offsets=range(order + 1), shape=(size - order, size))
+    free = np.linalg.qr(np.vander(np.linspace(-1, 1, size), order, increasing=True)).Q
+    return Structure(steps.T @ steps, sparse.csr_array(free / [1, size**2 / 10][:order]))
+
+
 def intrinsic(weights: Any) -> Structure:
     """Each element is normal about its neighbours' mean (Besag 1974).
 

@@ -37,6 +37,8 @@ class Planner:
 
     spec: Resolvable
     schema: Schema
+    # What the rows gave for each constant, with the passes that it took and the rows that they saw.
+    fitted: dict[str, tuple[Any, int, set[int]]] = field(default_factory=dict)
     _models: dict[str, Model] = field(default_factory=dict)
     _plans: dict[tuple[str, Strategy], Plan] = field(default_factory=dict)
 
@@ -63,14 +65,17 @@ def prepare(planner: Planner, source: Source, strategy: Strategy) -> Prepared:
     done = Prepared(planner.plan({}, strategy))
     while urgent := [c for c in done.plan.model.unfitted if not can_wait(done.plan, c)]:
         constant = min([*urgent[0].inner, urgent[0]], key=lambda c: len(c.inner))
-        rows = FromRows(source, done.plan.model, counts=done.counts)
-        try:
-            done.learnt[constant.name] = constant.learn(rows)
-        except NoUsableRows:
-            scan(planner.plan(done.learnt, "counts"), source)
-            raise DataError(f"{constant.name} has no finite values to learn from.") from None
+        if constant.name not in planner.fitted:
+            rows = FromRows(source, done.plan.model)
+            try:
+                planner.fitted[constant.name] = constant.learn(rows), rows.passes, rows.counts
+            except NoUsableRows:
+                scan(planner.plan(done.learnt, "counts"), source)
+                raise DataError(f"{constant.name} has no finite values to learn from.") from None
+        done.learnt[constant.name], passes, counts = planner.fitted[constant.name]
         done.tied += [] if constant.checked else [constant.name]
-        done.passes += [f"worked out {constant.name}"] * rows.passes
+        done.passes += [f"worked out {constant.name}"] * passes
+        done.counts |= counts
         done.plan = planner.plan(done.learnt, strategy)
     return done
 

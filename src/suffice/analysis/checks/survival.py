@@ -53,7 +53,7 @@ class _Spans:
     @classmethod
     def of(cls, law: Censored, y: Array, block: RowValues) -> "_Spans":
         code, start = block.value(law.code), law.bounds()[0]
-        low = np.where(code == LEFT, -np.inf, y - (law.discrete & (code == NONE)))
+        low = np.where(code == LEFT, -np.inf, y - law.spacing * (code == NONE))
         high = np.where(code == RIGHT, np.inf, y)
         if law.end is not None:
             high = np.where(code == INTERVAL, block.value(law.end), high)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -188,7 +188,7 @@ def replicate(
     distribution: Distribution, block: RowValues, draws: Draws, rng: np.random.Generator
 ) -> Array:
     """A new response for each draw and row."""
-    value = cache(lambda expr: evaluate([expr], block, draws)[0])
+    value = lru_cache(16)(lambda expr: evaluate([expr], block, draws)[0])
     try:
         with np.errstate(all="ignore"):
             drawn = np.asarray(distribution.draw(rng, Values(value)), dtype=float)

@@ -118,6 +118,15 @@ class _Unobserved:
                 f'to simulate, the table must already hold "{lacking[0]}", which gives the '
                 "categories or the number of trials. Fill it with any valid values."
             )
+        unfitted = [
+            x for x in model.unfitted if not x.checked or read.issuperset(columns_of(x.subject))
+        ]
+        for constant in unfitted:
+            if lacking := [x.name for x in columns_of(constant.subject) if x.name not in schema]:
+                raise DataError(
+                    f'{constant.name} would be learnt from "{lacking[0]}", which the table lacks. '
+                    "To simulate, state it in the formula, as in bhaz(knots = c(1, 5))."
+                )
         if others:
             read -= _responses(alike[0] for alike, _ in _steps(model)[self.step :])
         readings = [
@@ -130,7 +139,7 @@ class _Unobserved:
             mixtures=(),
             missing={k: v for k, v in model.missing.items() if read.issuperset(columns_of(v))},
             checks=tuple(c for c in model.checks if read.issuperset(columns_of(c.holds))),
-            unfitted=tuple(x for x in model.unfitted if read.issuperset(columns_of(x.subject))),
+            unfitted=tuple(unfitted),
             weight=ONE,
             rescaled=False,
         )

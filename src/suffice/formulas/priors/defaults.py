@@ -18,6 +18,7 @@ from suffice.model.model import Observation, Scaling
 from suffice.model.predictors import Predictor
 
 WIDTH = 2.5  # Of every default, in units of s.
+_COUNTED = ("count", "events", "hazard")
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,7 +81,7 @@ class Defaults:
             weights, *layout.spread(response.value, response.weight)
         )
         self.sd = math.sqrt(variance) or abs(self.mean) or 1.0
-        if measure in ("count", "events"):
+        if measure in _COUNTED:
             chances = self._total(response.per, weights) + (measure == "events")
             self.mean = (self.mean * weights.sum() + 0.5) / chances
 
@@ -117,7 +118,7 @@ class Defaults:
     def is_well_informed(self, positions: Expr) -> bool:
         """Whether the median level has 30 rows or, for counts, events."""
         layout, response, amounts = self.layout, self.response, self.layout.weights()
-        if (measure := self.family.measure) in ("count", "events"):
+        if (measure := self.family.measure) in _COUNTED:
             amounts, trials = (
                 self._weights * layout.spread(x, response.weight)[0]
                 for x in (response.value, response.per)

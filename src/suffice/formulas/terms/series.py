@@ -20,7 +20,7 @@ from suffice.formulas.priors.lowering import Lowering
 from suffice.formulas.priors.spelling import Prior
 from suffice.formulas.priors.structured import autoregressive, structured
 from suffice.language.syntax import Node
-from suffice.model.markov import Structure
+from suffice.model.markov import random_walk
 from suffice.model.model import RowCheck
 from suffice.model.plates import Plate
 from suffice.model.predictors import Block, Parameter
@@ -66,16 +66,6 @@ def series(builder: Builder, side: Side, node: Node) -> list[Block]:
     return [Block(parameter, index=time - first)]
 
 
-def _walk(size: int, order: int) -> Structure:
-    """A second-order walk's trend has the spread that its steps would give."""
-    from scipy import sparse
-
-    weights = np.diff(np.eye(order + 1), order, axis=0)[0]
-    steps = sparse.diags_array(list(weights), offsets=range(order + 1), shape=(size - order, size))
-    free = np.linalg.qr(np.vander(np.linspace(-1, 1, size), order, increasing=True)).Q
-    return Structure(steps.T @ steps, sparse.csr_array(free / [1, size**2 / 10][:order]))
-
-
 @dataclass(frozen=True, eq=False)
 class Series:
     side: Side
@@ -112,7 +102,9 @@ class Series:
             lowering.steps += lowering.sites(rho, [Prior("uniform", (-1, 1))], 0.5, 1.0)
             autoregressive(lowering, node, labels, sd, rho)
         else:
-            structured(lowering, node, labels, sd, _walk(size, 1 + (self.kind == "rw2")), typical)
+            structured(
+                lowering, node, labels, sd, random_walk(size, 1 + (self.kind == "rw2")), typical
+            )
 
 
 SPECIAL_GROUPINGS.update(dict.fromkeys(("ar1", "rw1", "rw2"), series))
