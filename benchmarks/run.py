@@ -16,7 +16,7 @@ from timing import CORES
 HERE, PEERS = ROOT / "benchmarks", WORK / "peers"
 FROM_CONDA = {
     "stan": ["cmdstan"],
-    "r": ["r-base", "r-lme4"],
+    "r": ["r-base", "r-lme4", "r-mgcv", "r-survival"],
     "quivers": ["python=3.14", "pip", "pytorch-cpu"],
 }
 BENCHMARKS = [
@@ -30,6 +30,7 @@ BENCHMARKS = [
         "random_models",
         "scaling",
         "groups",
+        "responses",
         "parquet",
         "text_files",
     ),

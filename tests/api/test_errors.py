@@ -90,7 +90,7 @@ def test_a_syntax_error_has_a_caret_under_its_place(text, column):
         ("visits ~ log(group)", {}, "group is text"),
         ("visits ~ when", {}, r"year\(when\)"),
         ("visits ~ hsgp(x)", {}, r"hsgp\(\) is not supported.*gp\("),
-        ("visits ~ mo(dose):group", {}, r"mo\(\) must be a term of its own"),
+        ("visits ~ s(x):group", {}, r"s\(\) must be a term of its own"),
         ("visits | mi() ~ x", {}, r"mi\(\) is not supported.*coalesce"),
         ("visits ~ ar(p = 1)", {}, r"ar\(\) is not supported.*lagged"),
         ("visits ~ (1 |p + q| group)", {}, "between the bars comes a short name"),

@@ -72,3 +72,19 @@ def test_edges():
     assert np.isnan(dist.sufficient_normal(0, -1, n=2, mean=0, centred_squares=1))
     assert np.isnan(dist.sufficient_normal(0, 1, n=2, mean=0, centred_squares=-1))
     assert np.isnan(dist.sufficient_gamma(-1, 1, n=2, total=1, sum_log=0))
+
+
+def test_multi_normal(rng):
+    root, mu = np.tril(rng.uniform(0.5, 1, (3, 3))), rng.normal(size=3)
+    groups = rng.normal(size=(2, 40, 3))
+    got = dist.sufficient_multi_normal(
+        mu,
+        root,
+        n=40,
+        mean=groups.mean(axis=1),
+        centred_products=[39 * np.cov(y.T) for y in groups],
+    )
+    for own, y in zip(got, groups, strict=True):
+        assert_is_sum(own, stats.multivariate_normal(mu, root @ root.T).logpdf(y))
+    empty = {"n": 0, "mean": np.full(3, np.nan), "centred_products": np.zeros((3, 3))}
+    assert dist.sufficient_multi_normal(mu, root, **empty) == 0

@@ -94,6 +94,13 @@ class ModelOptions:
         Option(help="Apply the intercept's prior at the predictors' means. [default: center]"),
     ] = None
     sides: dict[str, str | None] | None = None
+    nl: Annotated[
+        list[str] | None,
+        Option(help="A non-linear parameter's formula, such as 'top ~ 0 + g'.", metavar="FORMULA"),
+    ] = None
+    rescor: Annotated[
+        bool | None, Option(help="Correlate the residuals under mvbind(). [default: if gaussian]")
+    ] = None
     constant: Annotated[
         list[str] | None, Option(help="A constant that a program takes.", metavar="NAME=NUMBER")
     ] = None
@@ -113,6 +120,10 @@ class ModelOptions:
         if constants:
             raise ModelError("--constant is for programs. Write the number into the formula.")
         priors = pairs(given.pop("prior", None), "--prior", "b=normal(0, 1)")
+        for text in given.pop("nl", ()):
+            if not (parts := re.fullmatch(r"([^~]+)(~.+)", text, re.DOTALL)):
+                raise ModelError("--nl takes a parameter's formula, as in --nl 'top ~ 1'.")
+            given |= {name.strip(): parts[2] for name in parts[1].split("+")} | {"nl": True}
         options: dict[str, Any] = {
             k: number_or_text(v) if isinstance(v, str) else v for k, v in given.items()
         }

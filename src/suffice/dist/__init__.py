@@ -9,7 +9,12 @@ from suffice.dist._gamma import dgamma, pgamma, qgamma
 from suffice.dist._negative_binomial import dnbinom, pnbinom, qnbinom
 from suffice.dist._normal import dnorm, pnorm, qnorm
 from suffice.dist._poisson import dpois, ppois, qpois
-from suffice.dist._sufficient import sufficient_gamma, sufficient_normal, sufficient_poisson
+from suffice.dist._sufficient import (
+    sufficient_gamma,
+    sufficient_multi_normal,
+    sufficient_normal,
+    sufficient_poisson,
+)
 
 __all__ = [
     "dbinom",
@@ -28,6 +33,7 @@ __all__ = [
     "qnorm",
     "qpois",
     "sufficient_gamma",
+    "sufficient_multi_normal",
     "sufficient_normal",
     "sufficient_poisson",
 ]

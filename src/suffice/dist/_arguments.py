@@ -38,6 +38,11 @@ def as_widest_floats(**arguments: Values) -> list[Array]:
     return _broadcast(values, _widest(declared))
 
 
+def as_widest_unbroadcast(**arguments: Values) -> list[Array]:
+    values, declared = _read(arguments)
+    return [jnp.asarray(value, _widest(declared)) for value in values.values()]
+
+
 def _read(arguments: dict[str, Values]) -> tuple[dict[str, Any], dict[str, np.dtype[Any]]]:
     """Each as an array, and the float type of those that have one of their own."""
     values = {name: _numbers(name, value) for name, value in arguments.items()}

@@ -1,11 +1,14 @@
 """The log-likelihood of many rows that share their parameters, from a few sums over them."""
 
 import math
+from functools import partial
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.scipy.linalg import solve_triangular
 
-from suffice.dist._arguments import Values, as_widest_floats
+from suffice.dist._arguments import Values, as_widest_floats, as_widest_unbroadcast
 from suffice.dist._arithmetic import SQRT_TWO_PI, divide, first_of
 from suffice.dist._derivatives import Elementwise
 
@@ -29,6 +32,18 @@ def sufficient_normal(
     return _normal(
         *as_widest_floats(mu=mu, sigma=sigma, n=n, mean=mean, centred_squares=centred_squares)
     )
+
+
+def sufficient_multi_normal(
+    mu: Values, cholesky: Values, *, n: Values, mean: Values, centred_products: Values
+) -> Array:
+    """The sum of the multivariate normal log densities of n rows.
+
+    `cholesky` is the lower factor of the covariance, `mean` is the rows' mean, and
+    `centred_products` is Σ (y - mean)(y - mean)ᵀ. Axes before a vector's or a matrix's broadcast.
+    """
+    given = {"mu": mu, "cholesky": cholesky, "n": n, "mean": mean, "products": centred_products}
+    return _multi_normal(*as_widest_unbroadcast(**given))
 
 
 def sufficient_gamma(
@@ -63,6 +78,16 @@ def _normal(mu: Array, sigma: Array, n: Array, mean: Array, centred_squares: Arr
         ((sigma == 0) | (sigma == jnp.inf) | jnp.isinf(z), -jnp.inf),
         otherwise=-n * (jnp.log(sigma) + math.log(SQRT_TWO_PI) + 0.5 * z * z) - 0.5 * spread,
     )
+
+
+@jax.jit
+@partial(jnp.vectorize, signature="(k),(k,k),(),(k),(k,k)->()")
+def _multi_normal(mu: Array, cholesky: Array, n: Array, mean: Array, products: Array) -> Array:
+    gap = jnp.where(n == 0, 0, mean - mu)  # The mean of no rows may well be NaN.
+    inverse = solve_triangular(cholesky, jnp.eye(len(mu), dtype=mu.dtype), lower=True)
+    squares = n * jnp.sum((inverse @ gap) ** 2) + jnp.sum(inverse @ products * inverse)
+    normaliser = jnp.sum(jnp.log(cholesky.diagonal() * SQRT_TWO_PI))
+    return jnp.where(n >= 0, -n * normaliser - squares / 2, jnp.nan)
 
 
 @Elementwise

@@ -88,10 +88,9 @@ class SmoothedBaseline:
             )
         bindings.sizes[own.log_hazards.plate] = len(indices)
         bindings.sizes[own.log_wholes.plate] = len(levels) * len(own.periods)
-        sd = Variable(lowering.param(f"sd_{name}"), f"{name}_sigma", None)
-        lowering.declare(sd, f"sd_{name}", [sd.name], POSITIVE)
+        sd = lowering.scalar(f"{name}_sigma", (), POSITIVE)
         lowering.variables.append(variable := Variable(own.log_hazards, name, indices))
-        lowering.terms[self] = sd.node, variable.labels, len(levels)
+        lowering.terms[self] = sd, variable.labels, len(levels)
         self._accumulate(lowering, len(levels))
 
     def _accumulate(self, lowering: Lowering, strata: int) -> None:

@@ -23,7 +23,8 @@ from suffice.model.predictors import Block, Parameter
 
 INTERCEPT = "Intercept"
 
-type Coded = list[tuple[Covariate, bool]]  # A term's variables, each with whether it is a contrast.
+# A term's variables, each with whether it is a contrast.
+type Coded = Sequence[tuple[Covariate, bool]]
 
 
 @dataclass

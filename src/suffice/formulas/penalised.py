@@ -201,12 +201,7 @@ class Penalised:
             lowering.derived[parameter.node] = Gather(whole, places)
 
     def _level(self, lowering: Lowering, at: tuple[str, ...]) -> _Level:
-        basis, name, bindings, classes = (
-            self.basis,
-            self.curve.name,
-            lowering.bindings,
-            lowering.stated.classes,
-        )
+        basis, name, bindings = self.basis, self.curve.name, lowering.bindings
 
         def vector(suffix: str, size: int) -> Variable:
             node = lowering.param(f"{name}{suffix}", bindings.plate("basis", size))
@@ -219,16 +214,9 @@ class Penalised:
             free = (variable := vector("_linear", count)).node
             lowering.declare(variable, f"b_{name}", [variable.name])
         for hyper in basis.hypers:
-            index = ", ".join((*at, hyper.index) if hyper.index else at)
-            variable = Variable(
-                lowering.param(hyper.name), f"{name}_{hyper.name}", [index] if index else None
-            )
-            keys = (
-                variable.name,
-                *classes(self.side.prefixed(hyper.priors_class), hyper.priors_class),
-            )
-            lowering.declare(variable, f"{hyper.name}_{name}", keys, POSITIVE)
-            hypers.append(variable.node)
+            after = (*at, hyper.index) if hyper.index else at
+            classes = self.side.prefixed(hyper.priors_class), hyper.priors_class
+            hypers.append(lowering.scalar(f"{name}_{hyper.name}", after, POSITIVE, *classes))
         lowering.variables.append(variable := vector("", basis.shrunk.shape[1]))
         scale = basis.scale(hypers, lambda values: bindings.data(values, variable.node.plate))
         label = f"{name}[{', '.join(at)}]" if at else name

@@ -18,6 +18,8 @@ from suffice.formulas.priors.spelling import Prior
 from suffice.formulas.priors.stated import Stated, is_known, unknown_key
 from suffice.formulas.terms.fixed import fixed_effects
 from suffice.formulas.terms.group import group_effects
+from suffice.formulas.terms.monotonic import monotonic
+from suffice.formulas.variables import read_variable
 from suffice.language.syntax import Node
 from suffice.model.model import Model, Observation
 from suffice.model.predictors import Parameter, Predictor
@@ -37,10 +39,27 @@ def predictor(
         if call.kind == "call" and call.value in SPECIAL_TERMS
         if (product := frozenset([key])) in terms.products
     }
-    plain = replace(terms, products=[p for p in terms.products if p not in special])
+    ordinal = {key for key, x in expansion.variables.items() if (x.kind, x.value) == ("call", "mo")}
+    crossed = [p for p in terms.products if len(p) > 1 and len(p & ordinal) == 1]
+    plain = replace(terms, products=[p for p in terms.products if p not in (*special, *crossed)])
     blocks = fixed_effects(builder, side, expansion, plain, list(thresholds))
     for call in special.values():
         blocks = blocks + SPECIAL_TERMS[call.value](builder, side, call)
+    for keys in expansion.ordered(replace(terms, products=crossed)):
+        nodes = {key: expansion.variables[key] for key in keys}
+        name, (call,) = (
+            ":".join(x.label for x in nodes.values()),
+            (nodes[k] for k in keys if k in ordinal),
+        )
+        others = [
+            (
+                builder.use(read_variable(builder.scope, x)),
+                frozenset(keys) - {key} in terms.products,
+            )
+            for key, x in nodes.items()
+            if x is not call
+        ]
+        blocks = blocks + monotonic(builder, side, call, name, others)
     for bar in terms.bars:
         right = bar.children[1]
         kind = SPECIAL_GROUPINGS.get(right.value) if right.kind == "call" else None

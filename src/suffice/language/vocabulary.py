@@ -7,7 +7,7 @@ from suffice.language.syntax import Node
 
 TERMS = ("factor", "as.factor", "C", "relevel", "cut", "poly", "bs", "ns", "offset")
 ADDITIONS = ("trials", "weights", "se", "cens", "trunc", "rate", "precision", "bhaz")
-OTHERS = ("c", "seq", "cbind", "gr", "list")
+OTHERS = ("c", "seq", "cbind", "gr", "mm", "list")
 
 _SERIES = "Rows must be independent to collapse. Use a lagged column, or (1 | ar1(time))."
 _NEAREST = {
@@ -20,7 +20,7 @@ _NEAREST = {
     "mi": "Rows with missing values are dropped. To keep them, use is.na(x) + coalesce(x, 0).",
     "me": "Predictors are taken as exact. For a response with a known error, use se().",
     "cs": 'Use family="categorical", which gives every category its own coefficients.',
-    "mm": "Use a term for each membership, (1 | a) + (1 | b).",
+    "mmc": "A slope in mm() multiplies one column for all the memberships.",
     "thres": "The thresholds follow the categories that the data hold.",
     "subset": "Choose the rows with where=.",
     "Surv": "Write time | cens(1 - event), and any start as + trunc(lb = start).",

@@ -67,6 +67,7 @@ class Plate:
     name: str
     axes: tuple[Axis, ...] = ()
     size: int | None = None
+    like: str | None = None  # Another plate with the same levels, whose effects it reads.
 
     @property
     def is_complete(self) -> bool:

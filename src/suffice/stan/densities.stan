@@ -31,6 +31,14 @@ real sufficient_regression_lpdf(vector Xmeans, matrix Xroot, real n, real weight
   return -n * (log(sigma) + 0.5 * log(2 * pi())) - 0.5 * squares / square(sigma);
 }
 
+// n multivariate normal vectors, with mean mu and covariance L * L'. Xmean is their mean, and
+// Xscatter the sum of (x - Xmean) * (x - Xmean)'.
+real sufficient_multi_normal_lpdf(vector Xmean, matrix Xscatter, real n, vector mu, matrix L) {
+  if (n == 0) return 0;
+  real squares = trace(mdivide_left_tri_low(L, mdivide_left_tri_low(L, Xscatter)'));
+  return n * multi_normal_cholesky_lpdf(Xmean | mu, L) - 0.5 * squares;
+}
+
 // n gamma values with shape alpha and rate beta. Xsumlog is the sum of log(x).
 real sufficient_gamma_lpdf(real Xsum, real Xsumlog, real n, real alpha, real beta) {
   return n * (alpha * log(beta) - lgamma(alpha)) + (alpha - 1) * Xsumlog - beta * Xsum;

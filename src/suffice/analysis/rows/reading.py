@@ -185,7 +185,9 @@ class Reader:
             first, pair = combine((runs, which[new]), len(new))
             labels: list[object] = [found[k] for k in which[new[first]]]
             position[new] = (
-                size + 1 + self._new_levels.number(plate.name, runs[first], labels)[pair]
+                size
+                + 1
+                + self._new_levels.number(plate.like or plate.name, runs[first], labels)[pair]
             )
         return position
 

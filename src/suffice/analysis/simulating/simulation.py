@@ -173,7 +173,9 @@ def _columns(
         return pa.array(values).take(pa.array(np.cumsum(usable) - 1, mask=~usable))
 
     y, columns = observation.y, {}
-    if code := observation.distribution.censoring:  # The draws are of the response itself.
+    if (
+        code := observation.distribution.censoring
+    ) and code is not ZERO:  # The draws are of the response itself.
         for flag, value in _uncensored(code).items():
             columns[flag.name] = full(np.full(len(drawn), value))
     if observation.categories:

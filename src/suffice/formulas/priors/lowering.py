@@ -86,6 +86,12 @@ class Lowering:
         if len(places):
             self.variables.append(variable)
 
+    def scalar(self, name: str, after: Sequence[str], domain: Domain, *classes: str) -> Param:
+        """Declare one, which may take its prior from any of these classes."""
+        variable = Variable(self.param(name), name, [", ".join(after)] if after else None)
+        self.declare(variable, name, [name, *self.stated.classes(*classes)], domain)
+        return variable.node
+
     def stated_for(self, node: Param) -> list[Prior | None]:
         return self._declared[node].stated
 

@@ -12,6 +12,7 @@ from suffice.formulas.design import spread_of
 from suffice.formulas.priors.defaults import Defaults, Side, sd_prior
 from suffice.formulas.priors.lowering import Lowering
 from suffice.formulas.priors.spelling import LKJ, Prior
+from suffice.formulas.terms.membership import Memberships
 from suffice.formulas.variables import read_factor
 from suffice.language.syntax import Node
 from suffice.model.fields import Component, Field
@@ -38,7 +39,9 @@ def _population(builder: Builder, bar: Node) -> tuple[Node, Node, _Population]:
     if right.kind == "call" and right.value == "gr":
         given = right.arguments("x", "cor", "id", "dist")
         right = given["x"]
-        correlated &= "cor" not in given or bool(builder.scope.constant(given["cor"]))
+    elif right.kind == "call" and right.value == "mm":
+        given = {x.value: x.children[0] for x in right.children if x.kind == "keyword"}
+    correlated &= "cor" not in given or bool(builder.scope.constant(given["cor"]))
     if left.kind == "binary" and left.value == "|":
         if "id" in given:
             raise given["id"].error("this term has an id between its bars already. Keep one.")
@@ -70,18 +73,24 @@ def group_effects(builder: Builder, side: Side, bar: Node) -> list[Block]:
         raise bar.error(f'terms that share "{population.id}" must be the same after the last bar.')
     blocks = []
     for keys in nesting.ordered(groupings):
-        variables = [builder.use(read_factor(builder.scope, nesting.variables[k])) for k in keys]
-        axis = Axis(tuple(v.factor for v in variables if v.factor))
-        name, plate = ":".join(v.name for v in variables), builder.plate([axis])
+        nodes, several = [nesting.variables[key] for key in keys], None
+        if [(node.kind, node.value) for node in nodes] == [("call", "mm")]:
+            several = Memberships.read(builder, nodes[0])
+            name, axis = several.name, several.axes[0]
+        else:
+            variables = [builder.use(read_factor(builder.scope, node)) for node in nodes]
+            name = ":".join(v.name for v in variables)
+            axis = Axis(tuple(v.factor for v in variables if v.factor))
+        plate = builder.plate([axis])
         assert plate is not None
         if (term := next((t for t in earlier if t.plate == plate), None)) is None:
             term = GroupEffects(name if population.id else side.prefixed(name), plate, population)
             builder.terms.append(term)
         for effect, parts in coded:
             for block in builder.blocks(f"{effect if parts else 1}|{name}", parts, side, axis):
-                term.members.append((side, effect, block))
+                blocks += (own := several.blocks(builder, block) if several else [block])
+                term.members.append((side, effect, own[0]))
                 builder.keys.append(f"{block.parameter.name}_sigma")
-                blocks.append(block)
         builder.keys += [f"{term.name}_cor", f"{term.name}_df", "sd", "cor", "df"]
     builder.keys += map(side.prefixed, ("sd", "cor", "df"))
     return blocks

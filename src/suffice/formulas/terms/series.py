@@ -11,9 +11,9 @@ import numpy as np
 
 from suffice.errors import DataError, TooFewValues
 from suffice.expr import functions as f
-from suffice.expr.nodes import ONE, Expr, Param, const
+from suffice.expr.nodes import ONE, Expr, const
 from suffice.expr.operations import kind_of
-from suffice.families.domains import POSITIVE, Domain
+from suffice.families.domains import POSITIVE
 from suffice.formulas.builder import SPECIAL_GROUPINGS, Builder
 from suffice.formulas.priors.defaults import Defaults, Side, sd_prior
 from suffice.formulas.priors.lowering import Lowering
@@ -75,17 +75,15 @@ class Series:
     labels: list[str]
 
     def declare(self, lowering: Lowering) -> None:
-        after, node, classes = self.side.after, self.parameter.node, lowering.stated.classes
-
-        def scalar(name: str, domain: Domain, *keys: str) -> Param:
-            variable = Variable(lowering.param(name), name, after or None)
-            lowering.declare(variable, name, [name, *keys], domain)
-            return variable.node
-
-        sd = scalar(
-            f"{self.parameter.name}_sigma", POSITIVE, *classes(self.side.prefixed("sd"), "sd")
+        after, node, classes = (
+            self.side.after,
+            self.parameter.node,
+            (self.side.prefixed("sd"), "sd"),
         )
-        rho = scalar(f"{self.name}_rho", _CORRELATION) if self.kind == "ar1" else None
+        sd = lowering.scalar(f"{self.parameter.name}_sigma", after, POSITIVE, *classes)
+        rho = (
+            lowering.scalar(f"{self.name}_rho", after, _CORRELATION) if self.kind == "ar1" else None
+        )
         indices = [", ".join((label, *after)) for label in self.labels]
         lowering.variables.append(variable := Variable(node, self.parameter.name, indices))
         lowering.terms[self] = sd, rho, variable.labels

@@ -9,8 +9,8 @@ import numpy as np
 
 from suffice.errors import DataError, suggestion
 from suffice.expr import functions as f
-from suffice.expr.nodes import ZERO, Param
-from suffice.families.domains import POSITIVE, PROBABILITY, Domain
+from suffice.expr.nodes import ZERO
+from suffice.families.domains import POSITIVE, PROBABILITY
 from suffice.families.normal import Normal
 from suffice.formulas.builder import SPECIAL_GROUPINGS, SPECIAL_TERMS, Builder
 from suffice.formulas.matrices import Labelled
@@ -23,7 +23,7 @@ from suffice.language.syntax import Node
 from suffice.model.markov import Structure, intrinsic
 from suffice.model.plates import Axis
 from suffice.model.predictors import Block, Parameter
-from suffice.model.sites import Site, Variable
+from suffice.model.sites import Site
 
 MAX_COVARYING = 1_000
 
@@ -73,14 +73,10 @@ class Tied:
     matrix_name: str
 
     def declare(self, lowering: Lowering) -> None:
-        def scalar(suffix: str, domain: Domain, *keys: str) -> Param:
-            name = f"{self.parameter.name}_{suffix}"
-            variable = Variable(lowering.param(name), name, self.side.after or None)
-            lowering.declare(variable, name, [name, *keys], domain)
-            return variable.node
-
-        sd = scalar("sigma", POSITIVE, *lowering.stated.classes(self.side.prefixed("sd"), "sd"))
-        lowering.terms[self] = sd, scalar("rho", PROBABILITY) if self.kind == "bym2" else None
+        name, after = self.parameter.name, self.side.after
+        sd = lowering.scalar(f"{name}_sigma", after, POSITIVE, self.side.prefixed("sd"), "sd")
+        rho = lowering.scalar(f"{name}_rho", after, PROBABILITY) if self.kind == "bym2" else None
+        lowering.terms[self] = sd, rho
         lowering.variables.append(lowering.levels.variable(self.parameter))
 
     def _structure(self) -> tuple[Structure, float]:

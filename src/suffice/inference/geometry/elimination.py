@@ -82,6 +82,18 @@ def _by_level(matrix: Matrix, levels: int) -> Array:
     return np.array(blocks).transpose(2, 0, 1)
 
 
+def _lumped(matrix: Matrix, levels: int) -> Array:
+    """Where rows read several levels, each takes on what it shares with the others.
+
+    Its own information alone would leave a shift of them all far too wide.
+    """
+    own, parts = _by_level(matrix, levels), range(0, matrix.shape[0], levels)
+    if matrix[:levels, :levels].sum() < 1.01 * abs(own[:, 0, 0].sum()):
+        return own
+    sums = [[matrix[a : a + levels, b : b + levels].sum(axis=1) for b in parts] for a in parts]
+    return np.asarray(np.transpose(sums, (2, 0, 1)) + np.transpose(sums, (2, 1, 0))) / 2
+
+
 def _block_diagonal(blocks: Array) -> Matrix:
     level, a, b = np.indices(blocks.shape).reshape(3, -1)
     return sparse.csr_array((blocks.ravel(), (a * len(blocks) + level, b * len(blocks) + level)))
@@ -167,7 +179,7 @@ class Elimination:
         assert block.factor is not None
         span, (levels, k, _) = block.span, block.factor.shape
         precision, effects = _prior_precision(block.factor), self._x[span]
-        information = _definite(_by_level(self._information[span, span], levels))
+        information = _definite(_lumped(self._information[span, span], levels))
         total = information + precision
         inverse = _block_diagonal(1 / total if k == 1 else np.linalg.inv(total))
         ridge = self._ridge(block, total, precision)

@@ -1,0 +1,57 @@
+"""Cox beside survival::coxph, and five gaussian responses beside one."""
+
+import subprocess
+import tempfile
+import warnings
+
+import numpy as np
+import pandas as pd
+from page import figure, publish, table
+from timing import medians, timed
+
+import suffice as sf
+
+ROWS, LEVELS = 10**7, {"a": 5, "b": 4, "c": 3, "d": 6, "e": 10}
+COXPH = """
+x <- matrix(readBin("{path}", "double", 7 * {rows}), ncol = 7, byrow = TRUE)
+d <- data.frame(lapply(1:5, function(k) factor(x[, k])))
+names(d) <- letters[1:5]
+y <- survival::Surv(x[, 6], 1 - x[, 7])
+rm(x)
+cat(system.time(m <- survival::coxph(y ~ ., d))[3], coef(m))
+"""
+
+
+def cox(rng: np.random.Generator) -> list[str]:
+    codes = {name: rng.integers(size, size=ROWS) for name, size in LEVELS.items()}
+    eta = sum(rng.normal(0, 0.3, size)[codes[name]] for name, size in LEVELS.items())
+    life, end = 10 * (rng.exponential(size=ROWS) / np.exp(eta)) ** 0.6, rng.uniform(1, 30, ROWS)
+    rows = pd.DataFrame(codes | {"t": np.minimum(life, end), "open": life > end})
+    with tempfile.NamedTemporaryFile() as file:
+        rows.to_numpy(float).tofile(file.name)
+        said = subprocess.check_output(["Rscript", "-e", COXPH.format(path=file.name, rows=ROWS)])
+    theirs, *coefficients = map(float, said.split())
+    text = f"t | cens(open) ~ {' + '.join(f'factor({name})' for name in LEVELS)}"
+    seconds, fit = timed(sf.fit, text, rows, family="cox", seed=1)
+    own = fit.summary().filter(like="factor", axis=0)
+    apart = (np.abs(own["mean"] - coefficients) / own["sd"]).max()
+    peer = f"`coxph` {figure(theirs)} s, at most {apart:.2f} sd away"
+    return ["Cox, five factors", f"{figure(seconds)} s", peer, f"{figure(seconds / theirs)}×"]
+
+
+def gaussians(rng: np.random.Generator) -> list[str]:
+    rows = pd.DataFrame(rng.normal(size=(ROWS, 10))).add_prefix("x")
+    rows["g"] = rng.integers(8, size=ROWS)
+    for k in range(5):
+        rows[f"x{k}"] += rows[f"x{k + 1}"] + 0.5 * rows["x9"]
+    terms = "factor(g) + x5 + x6 + x7 + x8 + x9"
+    texts = f"mvbind(x0, x1, x2, x3, x4) ~ {terms}", f"x0 ~ {terms}"
+    five, one = medians([lambda text=text: sf.fit(text, rows, seed=1) for text in texts], 3)
+    peer = f"Our fit of one, {figure(one)} s"
+    return ["Five correlated gaussians", f"{figure(five)} s", peer, f"{figure(five / one)}×"]
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    lines = [case(np.random.default_rng(1)) for case in (gaussians, cox)]
+    publish("responses", table(["Model", "`sf.fit`", "Peer", "Ratio"], lines))
