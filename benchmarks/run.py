@@ -27,6 +27,7 @@ BENCHMARKS = [
         "real_tables",
         "zero_inflated",
         "continuous",
+        "tweedie",
         "random_models",
         "scaling",
         "groups",

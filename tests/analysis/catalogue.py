@@ -38,6 +38,8 @@ def table():
     t["rate"], t["yes"] = t["count"] / t["n"], np.where(rng.random(ROWS) < expit(eta - 1), "y", "n")
     t["grade"] = np.digitize(eta + rng.logistic(size=ROWS), [0, 1.5])
     t["over"], t["time"] = 1 * (t["size"] > 4), np.minimum(t["size"], 4)
+    t["part"] = t["share"] * kept
+    t["whole"] = np.where(rng.random(ROWS) < 0.1, 1, t["part"])
     return t
 
 

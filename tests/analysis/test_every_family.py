@@ -69,8 +69,8 @@ def test_contrasts(name):
 
 @every_case
 def test_loo_matches_arviz_on_the_rows(name):
-    fit = fitted(name)
-    pointwise = law_of(name).log_density(CASES[name].response(table()))
+    fit = fitted(name).unadjusted  # Robust intervals play no part in it.
+    pointwise = CASES[name].law(Draws(fit), table()).log_density(CASES[name].response(table()))
     rows = xr.Dataset({"y": (("chain", "draw", "row"), pointwise.reshape(2, -1, ROWS))})
     tree = xr.DataTree.from_dict(
         {"posterior": fit.idata["posterior"].to_dataset(), "log_likelihood": rows}

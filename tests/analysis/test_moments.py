@@ -1,7 +1,10 @@
 """Means and variances, truncated or not, against sums and integrals of SciPy's densities."""
 
+from functools import cache
+
 import numpy as np
 import pytest
+from families.oracles import asym_laplace, skew_normal, tweedie, with_ends
 from numpy.testing import assert_allclose
 from scipy import integrate, special, stats
 
@@ -48,9 +51,10 @@ def test_truncated_counts(name, low, high):
     assert_allclose(found, [mean, np.average((k - mean) ** 2, weights=mass(k))], rtol=1e-9)
 
 
-def integrated(density, low, high):
+def integrated(density, low, high, masses=()):
     mass, first, second = (
-        integrate.quad(lambda y, k=k: y**k * density(y), low, high, epsrel=1e-11)[0]
+        integrate.quad(lambda y, k=k: y**k * density(y), low, high, epsabs=1e-13, epsrel=1e-11)[0]
+        + sum(y**k * density(y) for y in masses if low <= y <= high)
         for k in range(3)
     )
     return first / mass, second / mass - (first / mass) ** 2
@@ -64,6 +68,9 @@ CONTINUOUS = {
     "exponential": ({"mu": 2}, stats.expon(scale=2)),
     "beta": ({"mu": 0.4, "phi": 5}, stats.beta(2, 3)),
     "weibull": ({"mu": 2, "shape": 2}, stats.weibull_min(2, scale=2 / special.gamma(1.5))),
+    "inverse.gaussian": ({"mu": 2, "shape": 3}, stats.invgauss(2 / 3, scale=3)),
+    "skew_normal": (SLANTED := {"mu": 0.5, "sigma": 2, "alpha": -3}, skew_normal(**SLANTED)),
+    "asym_laplace": (KINKED := {"mu": 0.5, "sigma": 2, "quantile": 0.8}, asym_laplace(**KINKED)),
 }
 
 
@@ -74,6 +81,20 @@ def test_truncated_densities(name, low, high):
     least, most = law.support()
     found = moments(Truncated(family(name, **arguments), const(low), const(high)))
     assert_allclose(found, integrated(law.pdf, max(low, least), min(high, most)), rtol=1e-7)
+
+
+@pytest.mark.parametrize("low, high", [(0.3, INF), (-INF, 0.8), (0.2, 0.7), (0, 1)])
+@pytest.mark.parametrize(
+    ("name", "arguments", "oracle", "masses"),
+    [
+        ("tweedie", {"mu": 0.8, "phi": 0.6, "power": 1.3}, tweedie, [0]),
+        ("zero_one_inflated_beta", {"mu": 0.4, "phi": 5, "zoi": 0.3, "coi": 0.2}, with_ends, [0, 1]),
+    ],
+)  # fmt: skip
+def test_truncated_densities_with_masses(name, arguments, oracle, masses, low, high):
+    law, ends = oracle(**arguments), (max(low, 0), min(high, 1 if 1 in masses else 30))
+    found = moments(Truncated(family(name, **arguments), const(low), const(high)))
+    assert_allclose(found, integrated(cache(lambda y: np.exp(law.logpdf(y))), *ends, masses), 1e-7)
 
 
 def logit_normal(y):

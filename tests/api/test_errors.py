@@ -94,7 +94,6 @@ def test_a_syntax_error_has_a_caret_under_its_place(text, column):
         ("visits | mi() ~ x", {}, r"mi\(\) is not supported.*coalesce"),
         ("visits ~ ar(p = 1)", {}, r"ar\(\) is not supported.*lagged"),
         ("visits ~ (1 |p + q| group)", {}, "between the bars comes a short name"),
-        ("visits ~ x", {"family": "tweedie"}, "tweedie.*hurdle_gamma"),
         ("visits ~ (1 | group) + (1 | dose)", {"method": "laplace"}, "group effects"),
     ],
 )

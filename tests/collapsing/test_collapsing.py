@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pandas as pd
 import pytest
-from families.oracles import INVERSES, ORACLES, REGRESSIONS, log_density
+from families.oracles import INVERSES, ORACLES, REGRESSIONS, USUAL, log_density
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import special, stats
@@ -59,7 +59,7 @@ def test_every_strategy_gives_the_row_likelihood_and_its_gradient(family, data):
     for argument in spec.arguments:
         name, prefix = argument.name, "" if argument.name == "mu" else f"{argument.name}_"
         if name == "nu" or (prefix and data.draw(st.booleans())):
-            values[name] = {"zi": 0.3, "hu": 0.3, "nu": 4.0}.get(name, 1.7)
+            values[name] = USUAL.get(name, 1.7)
             continue
         terms = data.draw(st.lists(st.sampled_from(list(TERMS)), max_size=4, unique=True))
         columns = {"Intercept": 1.0} | {k: v for t in terms for k, v in TERMS[t](table).items()}
@@ -70,6 +70,7 @@ def test_every_strategy_gives_the_row_likelihood_and_its_gradient(family, data):
         # Small effects about this intercept keep every link inside its range.
         values |= {label: rng.uniform(-0.02, 0.02) for label in sides[name]}
         values[f"{prefix}Intercept"] = -0.7 if links[name] == "log" else 0.55
+        values[f"{prefix}Intercept"] += argument.domain.low == 1
         side = " + ".join(["1", *terms, *["offset(log(e))"] * (offset and not prefix)])
         options |= {name: f"~ {side}", f"link_{name}": links[name]}
     additions = ["trials(n)"] * ("trials" in spec.additions) + ["weights(copies)"] * weighted
@@ -86,7 +87,7 @@ def test_every_strategy_gives_the_row_likelihood_and_its_gradient(family, data):
 
     oracle, trials = ORACLES[family], table.n.to_numpy()
     y = oracle.frozen(trials, **arguments(values)).rvs(len(table), random_state=rng)
-    if oracle.response == "share":  # A draw can round to 1.
+    if oracle.response in ("share", "part"):  # A draw can round to 1.
         y = np.minimum(y, np.nextafter(1, 0))
     table["y"] = y = y * (rng.uniform(size=len(y)) < 0.7) if oracle.zeros else y
 
@@ -156,7 +157,7 @@ def test_censoring_and_truncation_follow_scipy(family):
     rng = np.random.default_rng(5)
     table, spec = random_table(rng, 40).assign(n=14), FAMILIES[family]
     values = {"Intercept": 0.2 if ORACLES[family].link == "logit" else 1.6, "x": 0.2}
-    values |= {argument.name: 3.0 for argument in spec.arguments[1:]}
+    values |= {argument.name: USUAL.get(argument.name, 3.0) for argument in spec.arguments[1:]}
 
     def frozen(at):
         mu = INVERSES[ORACLES[family].link](at["Intercept"] + at["x"] * table.x.to_numpy())

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from families.oracles import ORACLES
+from families.oracles import ORACLES, USUAL
 from scipy import special, stats
 
 import suffice as sf
@@ -38,7 +38,7 @@ TABLE = {
     "cut": rng.integers(-1, 2, N),
 }
 # The responses that this table has under another name than the catalogue's.
-COLUMNS = {"sparse": "count", "yes": "won", "grade": "hits"}
+COLUMNS = {"sparse": "count", "yes": "won", "grade": "hits", "part": "I(hits / 4)", "whole": "I(hits / 3)"}  # fmt: skip
 MIXTURE = """object Row : FinSet 9
 program p : Row -> Real 1
     sample a <- Normal(loc=0, scale=1)
@@ -68,7 +68,7 @@ def regression(family):
 def values_for(model):
     layout = collapse(model, TABLE, None, "exact").layout
     labels = [label for variable in layout.parameters.variables for label in variable.labels]
-    return {label: 0.2 + 0.01 * i for i, label in enumerate(labels)}
+    return {label: USUAL.get(label, 0.2 + 0.01 * i) for i, label in enumerate(labels)}
 
 
 def assert_agrees(model, cells):

@@ -13,6 +13,8 @@ INVERSES = {
     "identity": lambda x: x,
     "log": np.exp,
     "inverse": lambda x: 1 / x,
+    "1/mu^2": lambda x: x**-0.5,
+    "logitm1": lambda x: 1 + special.expit(x),
     "sqrt": np.square,
     "softplus": lambda x: np.log1p(np.exp(x)),
     "squareplus": lambda x: (x + np.sqrt(x**2 + 4)) / 2,
@@ -23,6 +25,10 @@ INVERSES = {
     "cauchit": stats.cauchy.cdf,
     "softit": lambda x: np.log1p(np.exp(x)) / (1 + np.log1p(np.exp(x))),
 }
+
+
+# A value that each parameter can take, where 1.7 will not do.
+USUAL = {"zi": 0.3, "hu": 0.3, "zoi": 0.3, "coi": 0.4, "quantile": 0.3, "nu": 4.0, "power": 1.4}
 
 
 def log_density(frozen, y):
@@ -43,7 +49,8 @@ class Oracle:
     """A family in formulas, if it has a response, and in programs, if it has calls."""
 
     # A column of the catalogue's table: real, size (positive), share (in 0 to 1), count, yes, grade,
-    # hits (of some trials); or spend, sparse or few, which are size, count and hits with more zeros.
+    # hits (of some trials); or spend, sparse, few or part, which are size, count, hits and share with more
+    # zeros; or whole, which is part with ones too.
     response: str = ""
     link: str = ""  # The default for mu.
     law: Callable | None = None  # SciPy's version, from brms's parameters, before any added zeros.
@@ -69,9 +76,9 @@ class Oracle:
         inner, chance = self.frozen(**arguments), arguments.get(self.zeros)
         with np.errstate(divide="ignore", invalid="ignore"):
             density = log_density(inner, y)
-        if self.zeros == "zi":
+        if self.zeros == "zi" and hasattr(inner, "pmf"):
             return np.log(chance * (y == 0) + (1 - chance) * np.exp(density))
-        if self.zeros == "hu":
+        if self.zeros:
             above = np.log1p(-chance) + density - np.log(inner.sf(0))
             return np.where(y == 0, np.log(chance), above)
         return density
@@ -95,6 +102,64 @@ def poisson(mu):
 
 def negbinomial(mu, shape):
     return stats.nbinom(shape, shape / (shape + mu))
+
+
+def beta(mu, phi):
+    return stats.beta(mu * phi, (1 - mu) * phi)
+
+
+def skew_normal(mu, sigma, alpha):
+    mean, variance = stats.skewnorm.stats(alpha)
+    return stats.skewnorm(alpha, mu - sigma * mean / np.sqrt(variance), sigma / np.sqrt(variance))
+
+
+def asym_laplace(mu, sigma, quantile):
+    kappa, scale = np.sqrt(quantile / (1 - quantile)), sigma / np.sqrt(quantile * (1 - quantile))
+    return stats.laplace_asymmetric(kappa, mu, scale)
+
+
+def tweedie(mu, phi, power):
+    """A Poisson number of gamma amounts, summed by brute force."""
+    count, scale = mu ** (2 - power) / (phi * (2 - power)), phi * (power - 1) * mu ** (power - 1)
+    shape, most = (2 - power) / (power - 1), int(3 * np.max(count)) + 40
+
+    def mixed(method, y):
+        return sum(stats.poisson.pmf(j, count) * method(y, j * shape, 0, scale) for j in range(1, most))  # fmt: skip
+
+    def cdf(y):
+        return np.exp(-count) + mixed(stats.gamma.cdf, y)
+
+    def ppf(p):
+        """Roughly, and among the positive values."""
+        low, high, p = 0 * mu, 100 * mu, p + (1 - p) * np.exp(-count)
+        for _ in range(12):
+            short = cdf(middle := (low + high) / 2) < p
+            low, high = np.where(short, middle, low), np.where(short, high, middle)
+        return high
+
+    return SimpleNamespace(
+        logpdf=lambda y: np.where(y == 0, -count, np.log(mixed(stats.gamma.pdf, y + (y == 0)))),
+        cdf=cdf,
+        ppf=ppf,
+        mean=lambda: mu,
+        rvs=lambda size, random_state: random_state.gamma(random_state.poisson(count, size) * shape, scale),
+    )  # fmt: skip
+
+
+def with_ends(mu, phi, zoi, coi):
+    inner, zero, one = beta(mu, phi), zoi * (1 - coi), zoi * coi
+
+    def rvs(size, random_state):
+        u = random_state.uniform(size=size)
+        return np.where(u < zoi, u > zero, inner.rvs(size, random_state=random_state).clip(1e-99))
+
+    return SimpleNamespace(
+        logpdf=lambda y: np.log(np.select([y == 0, y == 1], [zero, one], (1 - zoi) * inner.pdf(np.where(y % 1, y, 0.5)))),
+        cdf=lambda y: zero + (1 - zoi) * inner.cdf(y),
+        ppf=inner.ppf,
+        mean=lambda: one + (1 - zoi) * mu,
+        rvs=rvs,
+    )  # fmt: skip
 
 
 def discrete(pmf):
@@ -163,7 +228,7 @@ ORACLES = {
     ]),
     # With nu left free, the catalogue's sizes put it near 1, where the variance is infinite.
     "frechet": Oracle("size", "log", lambda mu, nu: stats.invweibull(nu, 0, mu / special.gamma(1 - 1 / nu)), fixed={"nu": 5}),
-    "beta": Oracle("share", "logit", lambda mu, phi: stats.beta(mu * phi, (1 - mu) * phi), calls=[
+    "beta": Oracle("share", "logit", beta, calls=[
         Call("Beta(concentration1=a, concentration0=b)", (0.8, 12), stats.beta, True),
     ]),
     "bernoulli": Oracle("yes", "logit", lambda mu: stats.bernoulli(mu), terms="g + x", calls=[
@@ -194,6 +259,12 @@ ORACLES = {
     "hurdle_negbinomial": Oracle("sparse", "log", negbinomial, zeros="hu"),
     "hurdle_gamma": Oracle("spend", "log", gamma, zeros="hu"),
     "hurdle_lognormal": Oracle("spend", "identity", lognormal, zeros="hu", terms="g + x"),
+    "zero_inflated_beta": Oracle("part", "logit", beta, zeros="zi"),
+    "zero_one_inflated_beta": Oracle("whole", "logit", with_ends),
+    "tweedie": Oracle("spend", "log", tweedie),
+    "inverse.gaussian": Oracle("size", "1/mu^2", lambda mu, shape: stats.invgauss(mu / shape, 0, shape)),
+    "skew_normal": Oracle("real", "identity", skew_normal, terms="g + x"),
+    "asym_laplace": Oracle("real", "identity", asym_laplace, terms="g + x", fixed={"quantile": 0.6}),
     # These two have a predictor or a threshold for each class, so the catalogue spells out their laws.
     "cumulative": Oracle("grade", calls=[
         Call("OrderedLogistic(predictor=a, cutpoints=[b, 0.5, c])", (0.3, -1, 2), lambda a, b, c: categories(np.diff([0, *special.expit(np.array([b, 0.5, c]) - a), 1])), False),

@@ -27,6 +27,8 @@ SCIPY = {
     "normal": stats.norm,
     "exponential": lambda rate: stats.expon(scale=1 / rate),
     "beta": stats.beta,
+    "lognormal": lambda mu, sigma: stats.lognorm(sigma, scale=np.exp(mu)),
+    "uniform": lambda low, high: stats.uniform(low, high - low),
     "gamma": lambda shape, rate: stats.gamma(shape, scale=1 / rate),
     "inv_gamma": lambda shape, scale: stats.invgamma(shape, scale=scale),
     "lkj": lambda shape: stats.beta(shape, shape, -1, 2),  # Of one correlation.
@@ -61,6 +63,7 @@ MODELS = {
         'real ~ C(g, sum) + x + e + mo(k) + (1 |p| gr(site, dist = "student"))', sigma='~ (1 |p| gr(site, dist = "student"))', center=False,
         priors={"C(g, sum)[a]": "constant(0.5)", "x": "normal(1, 2) T[0, ]", "e": "constant(-1)", "simo": "dirichlet(2, 3)", "cor": "lkj(2)"},
     ),
+    "tweedie": sf.formula("spend | precision(e) ~ g", "tweedie"),
     "prior": sf.formula("real ~ x", center=False, priors={"x": "normal(1, 0.2)"}),
 }  # fmt: skip
 PASTED = """

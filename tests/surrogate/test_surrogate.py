@@ -16,7 +16,7 @@ from suffice.inference.target import RawDraws
 from suffice.surrogate import keyless, resampling, strata
 
 N = 12_000
-RNG = np.random.default_rng(0)
+RNG, RNG2 = np.random.default_rng(0), np.random.default_rng(1)
 ROWS = pd.DataFrame(
     {
         **{
@@ -62,6 +62,15 @@ USUAL = {
         RNG.negative_binomial(2, 2 / (2 + np.exp(ETA + 1))),
     ),
     "gamma": (sf.formula(f"y ~ {SIDE}", "gamma"), RNG.gamma(3, np.exp(ETA))),
+    "tweedie": (
+        sf.formula("y | precision(w) ~ x + g", "tweedie"),
+        RNG2.gamma(RNG2.poisson(0.1 * ROWS.w * np.exp(ETA / 2)), np.exp(ETA / 2) / ROWS.w),
+    ),
+    "quantile": (
+        sf.formula(f"y ~ {SIDE}", "asym_laplace", quantile=0.8),
+        ETA + RNG2.gamma(2, ROWS.z),
+    ),
+    "slight skew": (sf.formula("y ~ x", "skew_normal"), 0.3 * ROWS.x + RNG2.gamma(400, 0.05, N)),
     "zip program": (sf.program(ZIP), inflated(np.exp(0.7 + 0.5 * ROWS.x))),
     "zi formula": (
         sf.formula("y ~ x + z", "zero_inflated_poisson", zi="~ x"),

@@ -117,7 +117,7 @@ def fit(
         cluster: A column, or two, such as a user's id. The intervals then allow for any dependence
             among the rows that share a value. With survey weights, it names the sampling unit.
         robust: Make the intervals allow for the variance that the rows have, whatever the family
-            says. By default, only with survey weights.
+            says. By default, only with survey weights, and for quantile regression.
         prior_only: Leave out the likelihood. The rows still give the levels and the priors' scales.
         target_accept: By default 0.8, with a second run at 0.97 if the first diverges.
         max_tree_depth: By default 10.
@@ -151,7 +151,8 @@ def fit(
             origin, result, diagnostics, surrogate or layout.cells, clock.timings,
             outcome.certificate, None, layout, collapsed.source,
         )  # fmt: skip
-        by_default = robust is None and layout.model.rescaled and not layout.model.prior_only
+        doubted = layout.model.rescaled or any(o.working for o in layout.model.observations)
+        by_default = robust is None and doubted and not layout.model.prior_only
         if robust or settings.cluster or by_default:
             from suffice.analysis.robust.adjusting import adjusted  # It loads SciPy.
 

@@ -12,9 +12,10 @@ from suffice.compile.instructions import PRIMITIVES, Function, Lanes
 from suffice.compile.schedule import Loop, elementwise, inline, schedule
 from suffice.expr.derivatives import differentiable, gradient
 from suffice.expr.nodes import Call, Const, Dot, Expr, Gather, Param, Scatter, Stack, Sum
+from suffice.expr.operations import OPERATIONS
 from suffice.expr.rewrites import expand
 
-type Slot = tuple[str, Expr | str | None]
+type Slot = tuple[str, Expr | str | tuple[str, ...] | None]
 
 PANEL = 16  # Matrices are stored in panels of this many rows, each ending in a column to add.
 # LLVM's careful instruction selection is quadratic in the length of straight code. With more
@@ -101,6 +102,16 @@ class Module:
     slots: tuple[Slot, ...]
 
 
+def _together(batches: Sequence[Expr]) -> dict[Expr, list[Expr]]:
+    """By the first of them, those that one call gives: a series and its derivatives."""
+    alike: dict[object, list[Expr]] = {}
+    for node in batches:
+        series = isinstance(node, Call) and OPERATIONS[node.op].series
+        alike.setdefault((series, node.args) if series else node, []).append(node)
+    ordered = (sorted(own, key=lambda node: getattr(node, "op", "")) for own in alike.values())
+    return {own[0]: own for own in ordered}
+
+
 class _Emitter:
     def __init__(self, widths: Mapping[str | None, int], targets: Sequence[Param | None]) -> None:
         self.widths, self.targets = widths, targets
@@ -113,7 +124,9 @@ class _Emitter:
     def write(self, line: str) -> None:
         self.function.lines.append(line)
 
-    def word(self, kind: str, subject: Expr | str | None = None, type_: str = "i64") -> str:
+    def word(
+        self, kind: str, subject: Expr | str | tuple[str, ...] | None = None, type_: str = "i64"
+    ) -> str:
         index = self.slots.setdefault((kind, subject), len(self.slots))
         at = self.function.emit(f"getelementptr i64, ptr %table, i64 {index}")
         return self.function.emit(f"load {type_}, ptr {at}")
@@ -184,7 +197,8 @@ class _Emitter:
             self.move(buffer, None, self.word("length", scatter))
         writes = [(node, self.memory(node)) for node in loop.stores]
         writes += [(outputs[i], self.destination(i)) for i in loop.outputs]
-        inputs = {node: self.inputs(node) for node in loop.batches}
+        batches = _together(loop.batches)
+        inputs = {node: self.inputs(node) for node in batches}
         writes += [
             pair for node, own in inputs.items() for pair in zip(node.args, own, strict=True)
         ]
@@ -201,11 +215,13 @@ class _Emitter:
                 matrix = self.word("matrix", node, "ptr")
                 self.product(out, matrix, buffers[0], rows, self.word("size", node.over))
             elif isinstance(node, Call):
-                pointers = ", ".join(f"ptr {pointer}" for pointer in (out, *buffers))
-                self.write(
-                    f"call void {self.word('callback', node, 'ptr')}(i64 {rows}, {pointers})"
-                )
-            self.seal(out, node.plate)
+                ops = tuple(own.op for own in batches[node] if isinstance(own, Call))
+                slot: Slot = ("series", ops) if OPERATIONS[node.op].series else ("callback", node)
+                outs = map(self.memory, batches[node])
+                pointers = ", ".join(f"ptr {pointer}" for pointer in (*outs, *buffers))
+                self.write(f"call void {self.word(*slot, 'ptr')}(i64 {rows}, {pointers})")
+            for own in batches[node]:
+                self.seal(self.memory(own), node.plate)
 
     def inputs(self, node: Expr) -> list[str]:
         """Where the arguments of work that follows a loop are written."""

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from itertools import count
 
 from suffice.compile.jit import scipy_symbol
-from suffice.expr.operations import INCOMPLETE
+from suffice.expr.operations import FROM_SCIPY
 
 _INSTRUCTIONS = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv"}
 _COMPARISONS = {"lt": "olt", "le": "ole", "eq": "oeq"}
@@ -22,7 +22,7 @@ _LIBM = (
 )
 PRIMITIVES = frozenset(
     (*_INSTRUCTIONS, *_COMPARISONS, *_INTRINSICS, *_LIBM, "neg", "and", "or", "not", "where")
-) | {"finite", "missing", "log1p_unit", *INCOMPLETE}
+) | {"finite", "missing", "log1p_unit", *FROM_SCIPY}
 
 # log 2 in two parts. The first has 21 trailing zero bits, so its product with an exponent is exact.
 _LN2_HIGH = math.floor(math.log(2) * 2**32) / 2**32
@@ -176,7 +176,7 @@ class Lanes:
                 lost = self.arithmetic("sub", x, self.arithmetic("sub", u, 1.0))
                 return self._log(u, self.arithmetic("div", lost, u))
         lanes = zip(*map(self.split, args), strict=True)
-        if op in INCOMPLETE:  # Cython's functions end with a flag, which these ignore.
+        if op in FROM_SCIPY:  # Cython's functions end with a flag, which these ignore.
             return self.join([self._call(scipy_symbol(op), "double", lane, 0) for lane in lanes])
         return self.join([self._call(op, "double", lane) for lane in lanes])
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from suffice.compile import jit
 from suffice.compile.emission import PANEL, Module, Slot, emit
+from suffice.compile.series import series_address
 from suffice.expr.arrays import Array, Bindings
 from suffice.expr.nodes import ZERO, Call, Dot, Expr, Gather, Param, Scatter
 from suffice.expr.operations import OPERATIONS
@@ -78,7 +79,7 @@ class Kernel:
         processor: jit.Processor | None = None,
         results: tuple[tuple[Param, Expr], ...] | None = None,
     ) -> None:
-        processor = processor or jit.host()
+        self._processor = processor = processor or jit.host()
         self._bindings, sizes = bindings, bindings.sizes
         small = -1 if results else _SMALL_PLATE  # A function is bound to parts of every size.
         self._widths = {p: processor.width if p and n > small else 1 for p, n in sizes.items()}
@@ -185,6 +186,10 @@ class Kernel:
             case "callback", Call(op, args):
                 self._callbacks.append(_callback(op, len(args), self._errors))
                 return int(ctypes.cast(self._callbacks[-1], ctypes.c_void_p).value or 0)
+            case "series", tuple(ops) if series := OPERATIONS[ops[0]].series:
+                orders = tuple(OPERATIONS[op].order for op in ops)
+                with _compiling:
+                    return series_address(series, orders, self._processor)
             case "whitened gradient", _:
                 return self._reserve(_padded(self.dense, PANEL))
         return self._held[slot].ctypes.data if slot in self._held else self._words.get(slot, 0)

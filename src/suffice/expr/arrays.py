@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from suffice.expr.nodes import (
+    ROWS,
     Call,
     Const,
     Data,
@@ -25,6 +26,7 @@ from suffice.expr.nodes import (
     walk,
 )
 from suffice.expr.operations import OPERATIONS
+from suffice.expr.summation import Summation, summation
 
 type Array = NDArray[Any]
 
@@ -95,6 +97,8 @@ class Bindings:
                 # Stand-ins, since a definition may simplify past the arguments that are known.
                 given = {Param(str(i), node.plate): arg for i, arg in enumerate(args)}
                 return self.evaluate(definition(*given), given)
+            case Call(op) if (series := OPERATIONS[op].series) is not None:
+                return _summed(summation(series, (OPERATIONS[op].order,)), args)
             case Gather(value):
                 source = self._broadcast(args[0], value.plate)
                 padded = np.concatenate([source, np.zeros((*source.shape[:-1], 1))], axis=-1)
@@ -115,3 +119,22 @@ class Bindings:
                     self._broadcast(args[0], over) @ (weights if transposed else weights.T)
                 )
         raise KeyError(f"no value for {node!r}")
+
+
+def _summed(loop: Summation, args: list[Array]) -> Array:
+    """Each element leaves the loop when its own terms have died away."""
+    args = list(np.broadcast_arrays(*args))
+    result, places = np.zeros(args[0].size), np.flatnonzero(args[0] > 0)
+    known = {node: x.ravel()[places] for node, x in zip(loop.arguments, args, strict=True)}
+    exprs = loop.start
+    while len(places):
+        state = Bindings({None: 1, ROWS: len(places)}).evaluate_all(exprs, known)
+        state = [np.broadcast_to(x, len(places)) for x in state]
+        known |= zip(loop.state, state, strict=True)
+        if (done := state[0] == 0).any():
+            final = {node: known[node][done] for node in loop.state}
+            bindings = Bindings({None: 1, ROWS: int(done.sum())})
+            result[places[done]] = bindings.evaluate(loop.results[0], final)
+            places, known = places[~done], {node: x[~done] for node, x in known.items()}
+        exprs = loop.following
+    return result.reshape(args[0].shape)

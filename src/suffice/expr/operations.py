@@ -13,14 +13,15 @@ from typing import Any
 
 import numpy as np
 
+from suffice.expr import compound, skewed, tails
 from suffice.expr import functions as f
-from suffice.expr import tails
 from suffice.expr.nodes import Call, Const, Data, Expr, Kind, Operand, Text, const
+from suffice.expr.series import Order, Series
 
 
 @dataclass(frozen=True, slots=True)
 class Operation:
-    # On float arrays. With neither this nor a definition, only an engine can compute it.
+    # On float arrays. With no definition or series either, only an engine can compute it.
     evaluate: Callable[..., Any] | None
     partials: Callable[..., Sequence[Operand]] | None = None  # Given the result, then the args.
     definition: Callable[..., Expr] | None = None
@@ -28,10 +29,12 @@ class Operation:
     coarse: bool = False  # It takes few values, so it makes a better key than its columns do.
     in_sql: bool = True  # Every engine can compute it; if not, it is computed on the cells.
     batched: bool = False  # A kernel hands a whole plate of arguments to `evaluate`.
+    series: Series | None = None  # Or to a native loop that sums this, or its derivative.
+    order: Order = ()
 
     @property
     def on_floats(self) -> bool:
-        return self.evaluate is not None or self.definition is not None
+        return bool(self.evaluate or self.definition or self.series)
 
 
 def _special(name: str) -> Callable[..., Any]:
@@ -93,7 +96,8 @@ def _interval(x: Expr, *ends: Expr, first: int = 0) -> Expr:
     return f.where(x <= ends[half], _interval(x, *ends[:half], first=first), above)
 
 
-INCOMPLETE = ("gammainc", "gammaincc", "betainc", "betaincc")
+FROM_SCIPY = ("gammainc", "gammaincc", "betainc", "betaincc", "owens_t")
+_SERIES = compound.AT_OWN_MEAN, compound.BELOW, compound.ABOVE, skewed.FAR_TAIL
 _ROOT_PI = math.sqrt(math.pi)
 
 OPERATIONS: dict[str, Operation] = {
@@ -174,8 +178,14 @@ OPERATIONS: dict[str, Operation] = {
         _log_ndtr,
         in_sql=False,
     ),
-    **{name: Operation(_special(name), in_sql=False) for name in INCOMPLETE},
+    **{name: Operation(_special(name), in_sql=False) for name in FROM_SCIPY},
     **tails.operations(partial(Operation, in_sql=False)),
+    "log_skew_normal_cdf": Operation(None, skewed.log_cdf_partials, skewed.log_cdf, in_sql=False),
+    **{
+        name: operation
+        for series in _SERIES
+        for name, operation in series.operations(partial(Operation, in_sql=False)).items()
+    },
     # A NaN on the left of min or max comes through, so that an invalid argument is not hidden.
     "min": Operation(
         np.minimum, lambda _, a, b: [a <= b, b < a], lambda a, b: f.where(b < a, b, a), coarse=True

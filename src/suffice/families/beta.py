@@ -65,7 +65,7 @@ ARGUMENTS = (
     Argument("mu", PROBABILITY_LINKS, FRACTION),
     Argument("phi", POSITIVE_LINKS, POSITIVE, "gamma(0.01, 0.01)", rough=1),
 )
-register(Family("beta", lambda mu, phi: Beta(mu * phi, (1 - mu) * phi), ARGUMENTS))
+BETA = register(Family("beta", lambda mu, phi: Beta(mu * phi, (1 - mu) * phi), ARGUMENTS))
 PRIORS["beta"] = Beta
 PROGRAM_FAMILIES["Beta"] = lambda concentration1, concentration0: Beta(
     concentration1, concentration0

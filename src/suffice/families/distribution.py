@@ -130,6 +130,11 @@ class Distribution:
         assert variance is not None
         return self.kurtosis() * variance**2 + float(self.discrete) * variance
 
+    def residual(self, y: Expr) -> Expr | None:
+        """On a standard scale, for a law whose surrogate must pool the rows by it: one with a kink
+        where this is 0, or with a shape whose likelihood may be far from quadratic."""
+        return None
+
     def size_biased(self) -> "Distribution | None":
         """The law whose density is proportional to y times this one's; for a count, less one."""
         return None
@@ -284,6 +289,9 @@ class Altered(Distribution):
 
     def argument_requirements(self) -> list[Requirement]:
         return self.inner.argument_requirements()
+
+    def residual(self, y: Expr) -> Expr | None:
+        return self.inner.residual(y)
 
 
 @dataclass(frozen=True)

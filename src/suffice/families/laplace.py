@@ -17,7 +17,10 @@ class Laplace(LocationScale):
     in_stan = "double_exponential"
 
     def log_density(self, y: Expr) -> Expr:
-        return -f.absolute(y - self.loc) / self.scale - f.log(2 * self.scale)
+        return -f.absolute(self.residual(y)) - f.log(2 * self.scale)
+
+    def residual(self, y: Expr) -> Expr:
+        return (y - self.loc) / self.scale
 
     def draw(self, rng: Generator, value: Values) -> Array:
         return rng.laplace(value(self.loc), value(self.scale))

@@ -35,6 +35,8 @@ LINKS = {
     "identity": Link(lambda x: x, lambda x: x),
     "log": Link(f.exp, math.log, unitless=True),
     "logm1": Link(lambda x: 1 + f.exp(x), lambda x: math.log(x - 1), unitless=True),
+    "logitm1": Link(lambda x: 1 + f.sigmoid(x), lambda x: _logit(x - 1), unitless=True),
+    "1/mu^2": Link(lambda x: 1 / f.sqrt(x), lambda x: 1 / x**2),
     "inverse": Link(lambda x: 1 / x, lambda x: 1 / x),
     # A negative root is outside the link's range, and would mirror every mode.
     "sqrt": Link(lambda x: f.exp(2 * f.log(x)), math.sqrt),

@@ -11,6 +11,7 @@ from numpy.random import Generator
 from suffice.expr import functions as f
 from suffice.expr.arrays import Array
 from suffice.expr.nodes import ZERO, Expr, const
+from suffice.families.beta import BETA
 from suffice.families.binomial import BINOMIAL
 from suffice.families.distribution import (
     Distribution,
@@ -185,6 +186,10 @@ def hurdle(chance: Expr, inner: Distribution) -> Mixture:
     return zero_inflated(chance, Positive(inner) if inner.discrete else inner)
 
 
+def chance_argument(name: str) -> Argument:
+    return Argument(name, ("logit", "identity"), PROBABILITY, "beta(1, 1)", 0.5, "logistic(0, 1)")
+
+
 def _register_with_zeros(inner: Family, inflated: bool) -> None:
     name, mix = ("zi", zero_inflated) if inflated else ("hu", hurdle)
 
@@ -192,22 +197,21 @@ def _register_with_zeros(inner: Family, inflated: bool) -> None:
         chance = arguments.pop(name)
         return mix(chance, inner.build(**arguments))
 
-    chance = Argument(name, ("logit", "identity"), PROBABILITY, "beta(1, 1)", 0.5, "logistic(0, 1)")
     counts = inner.measure in ("count", "events")
     register(
         replace(
             inner,
             name=f"{'zero_inflated' if inflated else 'hurdle'}_{inner.name}",
             build=build,
-            arguments=(*inner.arguments, chance),
+            arguments=(*inner.arguments, chance_argument(name)),
             additions=tuple(a for a in inner.additions if not (counts and a == "precision")),
             concave_links=() if inflated else inner.concave_links,
-            zeros="inflated" if inflated else "hurdle",
+            zeros="inflated" if inflated and counts else "hurdle",
         )
     )
 
 
-for _inner in POISSON, NEGBINOMIAL, BINOMIAL:
+for _inner in POISSON, NEGBINOMIAL, BINOMIAL, BETA:
     _register_with_zeros(_inner, inflated=True)
 for _inner in POISSON, NEGBINOMIAL, GAMMA, LOGNORMAL:
     _register_with_zeros(_inner, inflated=False)

@@ -145,11 +145,12 @@ def residual_scale(sigma: Expr, se: Expr = ZERO, precision: Expr = ONE) -> Expr:
     return scale / f.sqrt(precision)
 
 
+REAL_MEAN = Argument("mu", ("identity", "inverse", *POSITIVE_LINKS, *PROBABILITY_LINKS))
 register(
     Family(
         "gaussian",
         lambda mu, sigma=ZERO, **known: Normal(mu, residual_scale(sigma, **known)),
-        (Argument("mu", ("identity", "inverse", *POSITIVE_LINKS, *PROBABILITY_LINKS)), SIGMA),
+        (REAL_MEAN, SIGMA),
         additions=("se", "precision"),
         concave_links=("identity",),
     )

@@ -1,6 +1,6 @@
 """The names by which formulas, priors and programs ask for a distribution."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -9,6 +9,16 @@ from suffice.families.domains import POSITIVE, REAL, Domain
 from suffice.families.links import POSITIVE_LINKS
 
 type Builder = Callable[..., Distribution]
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    """The response over all the rows, and the parameters that the model fixes."""
+
+    mean: float
+    sd: float
+    precision: float  # The mean of precision(w).
+    fixed: Mapping[str, float]
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +32,8 @@ class Argument:
     rough: float | None = None  # A typical value. None if the data supply one.
     intercept_prior: str = ""  # Replaces the usual default for its formula's intercept.
     per_precision: bool = False  # It is multiplied by precision(w), whose units are arbitrary.
+    # For one in odd units, a typical value. Its default prior is a wide lognormal about that.
+    from_data: Callable[[Sample], float] | None = None
 
 
 SIGMA = Argument("sigma", POSITIVE_LINKS, POSITIVE)
@@ -38,7 +50,8 @@ class Family:
     measure: Literal["value", "log", "count", "events", "ordinal", "category", "hazard"] = "value"
     additions: tuple[str, ...] = ()  # Of trials, se, rate and precision.
     concave_links: tuple[str, ...] = ()  # With these, and no other formula, there is one mode.
-    zeros: Literal["", "inflated", "hurdle"] = ""
+    zeros: Literal["", "inflated", "hurdle"] = ""  # A hurdle's zeros say nothing of mu.
+    working: bool = False  # It stands for a loss, and is not believed, so its intervals are robust.
 
     @property
     def two_valued(self) -> bool:

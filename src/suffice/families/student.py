@@ -12,8 +12,7 @@ from suffice.expr.arrays import Array
 from suffice.expr.nodes import ONE, ZERO, Expr
 from suffice.families.distribution import Distribution, Values
 from suffice.families.domains import POSITIVE, REAL, Domain
-from suffice.families.links import POSITIVE_LINKS, PROBABILITY_LINKS
-from suffice.families.normal import residual_scale
+from suffice.families.normal import REAL_MEAN, residual_scale
 from suffice.families.registry import PRIORS, PROGRAM_FAMILIES, SIGMA, Argument, Family, register
 from suffice.families.truncation import Folded, edge_densities
 
@@ -72,7 +71,7 @@ register(
     Family(
         "student",
         lambda mu, nu, sigma=ZERO, **known: StudentT(nu, mu, residual_scale(sigma, **known)),
-        (Argument("mu", ("identity", "inverse", *POSITIVE_LINKS, *PROBABILITY_LINKS)), SIGMA, NU),
+        (REAL_MEAN, SIGMA, NU),
         additions=("se", "precision"),
     )
 )

@@ -35,6 +35,7 @@ from suffice.surrogate.certificate import MOST_DEVIATION, MOST_ERROR, Certificat
 from suffice.surrogate.checking import check, errors_at
 from suffice.surrogate.expansion import LADDER, Method
 from suffice.surrogate.keyless import HeldCells
+from suffice.surrogate.kinks import held_cells
 from suffice.surrogate.resampling import resampled
 from suffice.surrogate.search import Search, SearchFailed, with_likelihood
 from suffice.surrogate.strata import Strata
@@ -182,6 +183,9 @@ class _Driver:
             return False
         model, size, keys = plan.model, self.source.engine.size, [k.column for k in plan.keys]
         terms = row_model(model).terms
+        shaped = any(o.distribution.residual(o.y) for o in model.observations)
+        if shaped and (size or 0) <= MAX_CELLS:  # Strata cannot pool the rows by their residuals.
+            return False
         count = len(terms) + sum(_BASIS_COLUMNS for c in model.unfitted if c.subject in terms)
         head = self._head(keys)
         levels = {
@@ -327,7 +331,7 @@ class _Driver:
             raise NotApplicable(
                 "a quadratic in so many coefficients would cost more than the cells"
             )
-        return self.by_surrogate(collapsed, HeldCells)
+        return self.by_surrogate(collapsed, held_cells)
 
 
 def _fit(

@@ -40,18 +40,14 @@ _NEAREST = {
     **dict.fromkeys(("vreal", "vint", "dec"), "Write a custom family as a QVR program."),
 }
 FAMILIES = {
-    "tweedie": 'Use "hurdle_gamma", or model the count by "poisson" and the size by "gamma".',
     "geometric": 'Use "negbinomial" with shape=1.',
-    "skew_normal": 'Use "student" or "lognormal".',
     "exgaussian": 'Use "lognormal".',
     "shifted_lognormal": 'Use "lognormal".',
-    "inverse.gaussian": 'Use "gamma" or "lognormal".',
     "coxph": 'It is called "cox".',
     "multinomial": 'Use "categorical" with weights(count), on one row for each category.',
     **dict.fromkeys(("sratio", "cratio", "acat"), 'Use "cumulative".'),
     **dict.fromkeys(("quasipoisson", "com_poisson"), 'Use "negbinomial".'),
     "quasibinomial": 'Use "beta_binomial".',
-    **dict.fromkeys(("zero_inflated_beta", "zero_one_inflated_beta"), 'Use "beta" on the rest.'),
     "mixture": "Write a mixture as a QVR program, with marginalize.",
     **dict.fromkeys(("normal", "linear"), 'It is called "gaussian".'),
     **dict.fromkeys(("logistic", "logit"), 'It is called "bernoulli".'),

@@ -49,6 +49,7 @@ class Observation:
     failures: Data | None = None  # The column that holds the trials less y, if one does.
     scaling: Scaling | None = None
     marginal: Distribution | None = None  # If `distribution` is given the earlier responses.
+    working: bool = False  # Its likelihood stands for a loss, and is not believed.
 
 
 @dataclass(frozen=True, slots=True)

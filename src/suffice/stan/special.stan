@@ -22,3 +22,21 @@ real beta_binomial_tail(real y, real n, real alpha, real beta) {
   }
   return total;
 }
+
+// log(y * the density at y) for a Tweedie whose mean is y: a sum over the number j of its gamma
+// amounts, which have this shape. Where the terms span many whole numbers, every so many suffice.
+real log_tweedie_series(real count, real shape) {
+  if (count == 0) return 0;
+  real width = sqrt(count / (1 + shape));
+  real stride = (1 + shape) * count > 60 ? fmax(floor(width / 1.4), 1) : 1;
+  real j = fmax(floor(count - 8.5 * width), 1);
+  real total = negative_infinity();
+  for (i in 1:10000) {
+    real term = -(1 + shape) * (j * log1p((j - count) / count) - (j - count))
+                - lgamma_remainder(j) - lgamma_remainder(j * shape);
+    total = i == 1 ? term : log_sum_exp(total, term);
+    if (!(term > total - 33)) break;
+    j += stride;
+  }
+  return total + log(stride * sqrt(shape) / (2 * pi()));
+}

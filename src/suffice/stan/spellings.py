@@ -3,7 +3,7 @@
 import math
 
 from suffice.expr import functions as f
-from suffice.expr.nodes import ONE, Call, Const, Expr, const
+from suffice.expr.nodes import ONE, ZERO, Call, Const, Expr, const
 from suffice.families.in_stan import Named
 
 _SAME = """
@@ -69,6 +69,10 @@ def spelling(node: Call) -> Named | Expr | None:
             return Named("gamma_lccdf", (x, a, ONE))
         case Call("log_beta_cdf", (a, b, logit)):
             return Named("beta_lcdf", (f.sigmoid(logit), a, b))
+        case Call("log_skew_normal_cdf", (z, alpha)):
+            return Named("skew_normal_lcdf", (z, ZERO, ONE, alpha))
+        case Call("log_tweedie_series", args):
+            return Named("log_tweedie_series", args)
         case Call("log_beta_binomial_cdf", (a, b, n, y)):
             return Named("beta_binomial_tail", (y, n, a, b))
     return None

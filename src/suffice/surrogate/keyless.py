@@ -5,7 +5,7 @@ scored at its mean row, weighted by curvature. Rows that are furthest from quadr
 are. What is left of the cubic remainder is mostly linear in the posterior, so that part is added.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from itertools import combinations_with_replacement, product
@@ -14,7 +14,6 @@ from typing import Any, Self
 import numpy as np
 
 from suffice.collapsing.codes import combine
-from suffice.collapsing.layout import Layout
 from suffice.collapsing.matrix import Chunk
 from suffice.collapsing.row_model import NotApplicable
 from suffice.compile.kernel import Kernel, evaluate_natively
@@ -36,6 +35,7 @@ _PILOT = 4_096
 _DRAWS = 32  # At one time, so that their predictors stay in the cache.
 _PAIRS = 16
 _INFORMED = 50  # A level with this curvature is near enough to quadratic for the search.
+_BINNED_POOLS, _BINS = 1_000, (8, 200)  # To aim for, and the residual's least and most bins.
 _FEWEST_ROWS = 32  # With fewer, the kernel would be compiled again as a plain loop.
 
 
@@ -144,12 +144,8 @@ class Gaussian(Keyless):
 
 
 class HeldCells:
-    def __init__(self, layout: Layout, natural: Mapping[Expr, Expr]) -> None:
-        self.layout, self.reasons, self.predictors = (
-            layout,
-            list[str](),
-            Predictors(layout, natural),
-        )
+    def __init__(self, predictors: Predictors) -> None:
+        self.layout, self.reasons, self.predictors = predictors.layout, list[str](), predictors
         self.slots, self.node = self.predictors.slots, self.predictors.node
         self.coordinates: Mapping[Param, Expr] = {self.node: self.predictors.value}
         density, nodes = self.predictors.density, [slot.node for slot in self.slots]
@@ -207,6 +203,26 @@ class HeldCells:
         codes = [np.unique(x, return_inverse=True)[1] for x in self.predictors.branches()]
         return combine(codes, len(self.layout.cells) if codes else 1)[1]
 
+    def _residuals(self, x: Array) -> Array:
+        residual, nodes = self.predictors.residual, [slot.node for slot in self.slots]
+        assert residual is not None
+
+        def work(k: int) -> Array:
+            chunks = self._chunks(k)
+            etas = [c.times(x[None, s.span]) for c, s in zip(chunks, self.slots, strict=True)]
+            bindings = self._bindings(self.predictors.of_chunk(chunks[0].rows), etas[0].shape[1])
+            return evaluate_natively([residual], nodes, bindings, np.hstack(etas), ROWS).ravel()
+
+        return np.concatenate(list(self._each(work)))
+
+    def _bins(self, point: Point, groups: int) -> Array:
+        """Pools of like residuals keep the likelihood of a shape, however far from quadratic."""
+        if self.predictors.residual is None:
+            return np.zeros(1, np.intp)
+        place = np.arcsinh(np.nan_to_num(self._residuals(point[self.node])))
+        count = np.clip(_BINNED_POOLS // groups, *_BINS)
+        return np.asarray((place - place.min()) * (count / (np.ptp(place) or 1)), dtype=np.intp)
+
     def _mean_rows(self, pools: Pools) -> list[MeanRows]:
         pairs = zip(pools.means, self.slots, strict=True)
         return [
@@ -218,7 +234,9 @@ class HeldCells:
     def _with_pools(self, made: Keyless, kept: Array) -> Keyless:
         """`kept` are the rows that stay as they are. With none, it need only lead to the mode."""
         x, groups = made.point[self.node], least_informed(self.predictors.groupings, made.averaging)
-        groups = groups * (self._branches.max() + 1) + self._branches
+        bins = self._bins(made.point, int(np.count_nonzero(np.bincount(groups))))
+        splits = self._branches * (bins.max() + 1) + bins
+        groups = groups * (splits.max() + 1) + splits
         groups[kept] = groups.max() + 1 + np.arange(len(kept))
         present = np.bincount(groups) > 0
         groups = (np.cumsum(present) - 1)[groups]
@@ -226,7 +244,7 @@ class HeldCells:
             pooled(self.predictors, groups, int(present.sum()), made.averaging),
             4.0 * np.bincount(groups),
         )
-        if len(kept) and len(self._wide) == 1 and not self._branches.any():
+        if len(kept) and len(self._wide) == 1 and not splits.any():
             indexed = self.slots[self._wide[0]].matrix.indexed
             pools = with_margins(pools, self._wide[0], indexed, groups, made.averaging)
             most = np.pad(
@@ -283,7 +301,7 @@ class HeldCells:
         linear = gradient(differentiable([piece.squares.mean])[0], [mean])[0] is ONE
         return replace(piece.squares, scale=scale) if linear and scale.plate is None else None
 
-    def expand(self, point: Point, fineness: Fineness, probes: Point) -> Expansion:
+    def _quadratic(self, point: Point, settled: bool) -> Keyless:
         x = point[self.node]
 
         def work(k: int) -> tuple[float, Array, Array, Array]:
@@ -295,7 +313,7 @@ class HeldCells:
         for part in self._each(work):
             value, slopes, hessian = value + part[0], slopes + part[1], hessian + part[2]
             averaging.append(part[3])
-        if not probes:  # Far from the mode, the curvature between a mean and a scale misleads.
+        if not settled:  # Far from the mode, the curvature between a mean and a scale misleads.
             slot_of = np.repeat(np.arange(len(self.slots)), [s.matrix.width for s in self.slots])
             hessian *= slot_of[:, None] == slot_of
         # A pool of no weight gives the kernel the form that it will need.
@@ -305,7 +323,7 @@ class HeldCells:
             np.zeros(1),
             np.array([self.layout.cells.rows]),
         )
-        made = replace(
+        return replace(
             self._bare(one),
             point=point,
             exact=value if np.isfinite(value + hessian.sum()) else -np.inf,
@@ -316,6 +334,9 @@ class HeldCells:
             quadratic=hessian,
             averaging=np.concatenate(averaging),
         )
+
+    def expand(self, point: Point, fineness: Fineness, probes: Point) -> Expansion:
+        made = self._quadratic(point, settled=bool(probes))
         if self._squares:
             return self._gaussian(made, self._squares)
         # Of each intercept and level. A slope's depends on its units.
@@ -323,11 +344,11 @@ class HeldCells:
             np.r_[s.span.start, s.span.start + len(c.dense) : s.span.stop]
             for s, c in zip(self.slots, self._chunks(0), strict=True)
         ]
-        curvatures = np.abs(hessian.diagonal()[np.concatenate(own)])
+        curvatures = np.abs(made.hessian.diagonal()[np.concatenate(own)])
         informed = curvatures[curvatures > 0].min(initial=np.inf) > _INFORMED
         return (
             made
-            if informed or made.exact == -np.inf
+            if (informed and self.predictors.residual is None) or made.exact == -np.inf
             else self._with_pools(made, np.zeros(0, np.intp))
         )
 
@@ -414,6 +435,17 @@ class HeldCells:
         values, slopes, remainders = zip(*self._each(work), strict=True)
         return np.sum(values, axis=0), np.sum(slopes, axis=0), np.concatenate(remainders)
 
+    def _to_keep(
+        self, remainders: Array, mode: Point, fineness: Fineness, probes: Point
+    ) -> Iterator[Array]:
+        """Ever more rows to stay as they are."""
+        worst = np.argsort(-np.nan_to_num(remainders, nan=np.inf))
+        count, most = fineness.exact_rows // 8, min(LADDER[-1].exact_rows, len(worst) // 4)
+        yield worst[: min(count, most)]
+        while count < most:
+            count *= 7
+            yield worst[: min(count, most)]
+
     def finish(
         self, expansion: Keyless, mode: Point, fineness: Fineness, probes: Point
     ) -> Expansion:
@@ -429,18 +461,17 @@ class HeldCells:
         )
         values, slopes, remainders = self._probe(draws)
         points: Point = {self.node: draws[1:]}
-        worst = np.argsort(-np.nan_to_num(remainders, nan=np.inf))
-        count, most = fineness.exact_rows // 8, min(LADDER[-1].exact_rows, len(worst) // 4)
         tried: list[tuple[float, Keyless]] = []
-        while not tried or (tried[-1][0] > 0.6 * MOST_ERROR and count < 7 * most):
-            made = self._with_pools(expansion, worst[: min(count, most)])
+        for kept in self._to_keep(remainders, mode, fineness, probes):
+            made = self._with_pools(expansion, kept)
             bindings = made.bindings()
             (own,) = gradient(differentiable([made.log_likelihood(bindings)])[0], [self.node])
             made = replace(
                 made, linear=made.linear + slopes - bindings.evaluate(own, points).mean(axis=0)
             )
             tried.append((float(np.std(values - made.at(points))), made))
-            count *= 7
+            if not tried[-1][0] > 0.6 * MOST_ERROR:
+                break
             in_doubt = 0.8 * MOST_ERROR < tried[-1][0] < 2 * MOST_ERROR
             if len(tried) > 1 and tried[-1][0] > 0.8 * tried[-2][0] and not in_doubt:
                 break  # The error is spread over all the rows.

@@ -74,14 +74,17 @@ class Predictors:
         )
         if not linear or not set(params_of(density)) <= {x.slot for x in linear.values()}:
             raise NotApplicable("its arguments are not functions of linear predictors")
-        data = [node for node in walk([density], is_row_data) if is_row_data(node)]
+        residual = self.laws[0].residual(model.observations[0].y) if len(self.laws) == 1 else None
+        read = [density, residual] if residual else [density]
+        data = [node for node in walk(read, is_row_data) if is_row_data(node)]
         terms = [term for x in linear.values() for term in x.slopes]
         if not all(follows_from(layout.values.known, x) for x in (*data, *terms)):
             raise NotApplicable("its cells hold sums that no linear predictor reads")
         stand_ins: dict[Expr, Expr] = {
             x: Data(f"input #{k}", ROWS, "real") for k, x in enumerate(data)
         }
-        (self.density,) = differentiable(transform([density], stand_ins.get))
+        self.density, *rest = differentiable(transform(read, stand_ins.get))
+        self.residual = rest[0] if rest else None
         self.inputs = {stand_ins[x]: np.ascontiguousarray(layout.values(x)) for x in data}
         layout.values.remember(terms)
         self.slots: list[Slot] = []

@@ -200,6 +200,13 @@ def with_dispersion_checked(fit: Fit, layout: Layout) -> Fit:
     notes, problems = [], []
     observations = [] if layout.model.prior_only else responses.observations(layout.model)
     for number, observed in enumerate(observations):
+        if observed.working:
+            notes.append(
+                f"The mean and variance of {observed.name} were not tested, since "
+                f"{advice.family_words(observed)} serves only to fit mu. For that, pass "
+                'dpar="mu" to predict().'
+            )
+            continue
         with np.errstate(all="ignore"):
             outcomes = _outcomes(fit.unadjusted, layout, number, observed)
         notes += _untested(observed, outcomes)

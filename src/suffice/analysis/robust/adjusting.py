@@ -78,7 +78,7 @@ def _adjusted(fit: Fit, layout: Layout) -> Fit:
 
 
 def adjusted(fit: Fit, layout: Layout) -> Fit:
-    """An adjustment that was asked for is made or refused. Survey weights still get their fit."""
+    """An adjustment that was asked for is made or refused. One made unasked never costs the fit."""
     settings = fit.run.settings
     try:
         with one_thread(), np.errstate(all="ignore"):
@@ -91,8 +91,9 @@ def adjusted(fit: Fit, layout: Layout) -> Fit:
                 f"{option} cannot adjust this fit, since {error}. "
                 + (_FROM_ROWS if lacks_rows else "Leave it out.")
             ) from None
+        cause = "the survey weights" if layout.model.rescaled else "the spread that the rows have"
         problem = (
-            f"The intervals do not allow for the survey weights, and are likely too narrow, since "
+            f"The intervals do not allow for {cause}, and are likely too narrow, since "
             f"{error}. {_FROM_ROWS if lacks_rows else 'To accept that, pass robust=False.'}"
         )
         return replace(fit, run=replace(fit.run, problems=(*fit.run.problems, problem)))

@@ -9,9 +9,9 @@ import numpy as np
 from suffice.collapsing.comoments import average_and_variance
 from suffice.collapsing.layout import Layout
 from suffice.expr.arrays import Array
-from suffice.expr.nodes import ONE, Expr
+from suffice.expr.nodes import ONE, Const, Expr
 from suffice.families.links import LINKS
-from suffice.families.registry import Argument, Family
+from suffice.families.registry import Argument, Family, Sample
 from suffice.formulas.priors.spelling import Prior, parse_prior
 from suffice.formulas.priors.stated import Stated
 from suffice.model.model import Observation, Scaling
@@ -102,6 +102,10 @@ class Defaults:
             return self.mean
         if argument.name == "sigma":
             return self.sd * math.sqrt(self.mean_weight)
+        if argument.from_data:
+            values = self.observation.arguments
+            fixed = {name: value.value for name, value in values if isinstance(value, Const)}
+            return argument.from_data(Sample(self.mean, self.sd, self.mean_weight, fixed))
         assert argument.rough is not None
         return argument.rough / self._precision_unit(argument)
 
@@ -109,6 +113,8 @@ class Defaults:
         return self.mean_weight if argument.per_precision else 1.0
 
     def scalar(self, argument: Argument) -> Prior:
+        if argument.from_data:
+            return Prior("lognormal", (math.log(self.rough(argument)), 2 * WIDTH))
         if not argument.prior:
             return Prior("student_t", (3, 0, WIDTH * self.rough(argument)))
         prior = parse_prior(argument.prior, argument.name)

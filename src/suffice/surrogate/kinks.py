@@ -1,0 +1,70 @@
+"""A surrogate without keys for a density with a kink, such as quantile regression's.
+
+On either side of its kink a row's density is linear in the predictor. So the rows that no draw
+moves across can be pooled by side, with no loss, and only a thin band about the fit stays as it is
+(Portnoy and Koenker 1997). Newton's method needs a curvature, so the search rounds the kink off.
+"""
+
+import math
+from collections.abc import Iterator, Mapping
+from copy import copy
+
+import numpy as np
+
+from suffice.collapsing.layout import Layout
+from suffice.expr import functions as f
+from suffice.expr.arrays import Array
+from suffice.expr.derivatives import differentiable
+from suffice.expr.nodes import Expr, walk
+from suffice.expr.rewrites import substitute
+from suffice.surrogate.expansion import Expansion, Fineness, Point
+from suffice.surrogate.keyless import HeldCells, Keyless
+from suffice.surrogate.predictors import Predictors
+
+_ROUNDING = 3.0  # Its half width, in posterior sds of a typical row's predictor.
+_BANDS = 3.5, 5.0, 8.0  # Their half widths, in posterior sds of each row's own.
+_FEW = 100  # A level with fewer rows has too few near the kink to tell that sd.
+
+
+def held_cells(layout: Layout, natural: Mapping[Expr, Expr]) -> HeldCells:
+    predictors = Predictors(layout, natural)
+    residual = predictors.residual
+    if residual is not None and f.absolute(residual) in walk([predictors.density]):
+        return Kinked(predictors, residual)
+    return HeldCells(predictors)
+
+
+class Kinked(HeldCells):
+    def __init__(self, predictors: Predictors, residual: Expr) -> None:
+        super().__init__(predictors)
+        width = _ROUNDING * math.sqrt(predictors.width / predictors.layout.weights().sum())
+        rounded, smooth = f.sqrt(residual**2 + width**2), copy(predictors)
+        (smooth.density,) = differentiable(
+            [substitute(predictors.density, {f.absolute(residual): rounded})]
+        )
+        smooth.residual = None
+        self._rounded = HeldCells(smooth)
+
+    def pilot(self, unimodal: bool) -> Expansion | None:
+        return self._rounded.pilot(unimodal=False)
+
+    def expand(self, point: Point, fineness: Fineness, probes: Point) -> Expansion:
+        return self._rounded.expand(point, fineness, probes)
+
+    def finish(
+        self, expansion: Keyless, mode: Point, fineness: Fineness, probes: Point
+    ) -> Expansion:
+        return super().finish(self._quadratic(mode, settled=True), mode, fineness, probes)
+
+    def _bins(self, point: Point, groups: int) -> Array:
+        return 1 * (self._residuals(point[self.node]) > 0)
+
+    def _to_keep(
+        self, remainders: Array, mode: Point, fineness: Fineness, probes: Point
+    ) -> Iterator[Array]:
+        centre = self._residuals(mode[self.node])
+        squares = sum((self._residuals(x) - centre) ** 2 for x in probes[self.node])
+        distances = np.abs(centre) / np.sqrt(squares / len(probes[self.node]))
+        for levels in self.predictors.groupings:
+            distances[np.bincount(levels, self.layout.weights())[levels] < _FEW] = 0
+        return (np.flatnonzero(~(distances > band)) for band in _BANDS)
