@@ -268,7 +268,7 @@ class Formula:
         observation = Observation(
             self.response, outcome.y, distribution, self.family.name, None, outcome.categories,
             tuple(values.items()), tuple(predictors), outcome.failures, scaling,
-            self.family.working,
+            working=self.family.working,
         )  # fmt: skip
         return Equation(
             response, self.family, observation, builder.terms[terms:], outcome.weight,
