@@ -35,8 +35,16 @@ if TYPE_CHECKING:
 
     from suffice.analysis.checks.checking import Check
     from suffice.analysis.checks.loo import Loo
+    from suffice.analysis.checks.validation import Validation
+    from suffice.analysis.estimates.questions import Question
     from suffice.analysis.plotting.plots import Plots
     from suffice.groups.on_demand import OnDemand
+
+
+def _question(reader: Reader, *options: Any) -> "Question":
+    from suffice.analysis.estimates.questions import Question
+
+    return Question(reader, *options)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -140,6 +148,19 @@ class Fit:
         """For ArviZ: one variable for each term, with its levels as coordinates."""
         return views.idata(self)
 
+    def to_arviz(
+        self, data: Any = None, *, rows: int = 5_000, seed: int | None = None
+    ) -> "xr.DataTree":
+        """`idata` with the groups by row and the log prior, for ArviZ's checks and sensitivity.
+
+        Args:
+            data: The rows that were fitted, if their source is gone or has changed.
+            rows: Of a table with more, a random sample of so many is taken, with a warning.
+        """
+        from suffice.analysis.estimates.for_arviz import to_arviz
+
+        return to_arviz(Reader.of_fitted(self, data), rows, self._seed(seed))
+
     def to_dict(self) -> dict[str, Any]:
         """The summary and all that is printed around it, as plain JSON values."""
         return views.to_dict(self) | ({"widening": self.widening} if self.widening else {})
@@ -173,6 +194,8 @@ class Fit:
         *,
         dpar: str | None = None,
         response: str | None = None,
+        groups: bool | str | Sequence[str] = True,
+        keep: str | Sequence[str] | None = None,
         new_levels: bool = False,
         prob: float = 0.95,
         draws: bool = False,
@@ -184,8 +207,10 @@ class Fit:
         check_prob(prob)
         if data is None:
             raise ModelError("predict needs a table of the rows to predict for.")
-        reader = self._reader(data, new_levels, seed)
-        yield from Prediction(reader, kind, dpar, response, prob, draws, self._seed(seed)).frames()
+        reader, seed = self._reader(data, new_levels, seed), self._seed(seed)
+        yield from Prediction(
+            reader, kind, dpar, response, prob, draws, seed, groups, keep
+        ).frames()
 
     def predict(
         self,
@@ -194,6 +219,8 @@ class Fit:
         *,
         dpar: str | None = None,
         response: str | None = None,
+        groups: bool | str | Sequence[str] = True,
+        keep: str | Sequence[str] | None = None,
         new_levels: bool = False,
         prob: float = 0.95,
         draws: bool = False,
@@ -206,13 +233,16 @@ class Fit:
                 ``"predictive"`` for a new response.
             dpar: One of the family's parameters, such as ``"sigma"``, in place of the response.
             response: Which observe, if a program has several.
+            groups: False for the typical group, without any group effects; or the groupings whose
+                effects to keep.
+            keep: Columns of `data`, such as ids, to put before the predictions.
             new_levels: Draw the effect of a group's unseen level from the group's population.
         """
         import pandas as pd
 
         parts = self.predict_batches(
-            data, kind, dpar=dpar, response=response, new_levels=new_levels,
-            prob=prob, draws=draws, seed=seed,
+            data, kind, dpar=dpar, response=response, groups=groups, keep=keep,
+            new_levels=new_levels, prob=prob, draws=draws, seed=seed,
         )  # fmt: skip
         table = pd.concat(parts, ignore_index=True)
         return table.set_axis(data.index) if isinstance(data, pd.DataFrame) else table
@@ -240,9 +270,35 @@ class Fit:
         """
         from suffice.analysis.estimates.contrasts import average
 
-        check_prob(prob)
         reader = self._reader(data, new_levels, seed)
-        return average(reader, by, weights, per, response, prob, draws)
+        return average(_question(reader, by, weights, per, response, prob, draws))
+
+    def total(
+        self,
+        data: Any = None,
+        by: str | Sequence[str] | None = None,
+        kind: str = "mean",
+        *,
+        weights: str | None = None,
+        response: str | None = None,
+        new_levels: bool = False,
+        prob: float = 0.95,
+        draws: bool = False,
+        seed: int | None = None,
+    ) -> "pd.DataFrame":
+        """The response, summed over the rows. For categories, the number of rows in each.
+
+        Args:
+            data: The table to sum over. By default, the rows that were fitted.
+            kind: ``"mean"`` for the expected total, or ``"predictive"`` for a new one, which has
+                the response's own noise too.
+            weights: A column that says how many rows each stands for.
+        """
+        from suffice.analysis.estimates.totals import total
+
+        reader = self._reader(data, new_levels, seed)
+        question = _question(reader, by, weights, None, response, prob, draws)
+        return total(question, kind, self._seed(seed))
 
     def contrast(
         self,
@@ -272,20 +328,126 @@ class Fit:
         """
         from suffice.analysis.estimates.contrasts import contrast
 
-        check_prob(prob)
         reader = self._reader(data, new_levels, seed)
-        return contrast(
-            reader, column, reference, values, scale, by, weights, per, response, prob, draws
-        )
+        question = _question(reader, by, weights, per, response, prob, draws)
+        return contrast(question, column, reference, values, scale)
+
+    def best(
+        self,
+        column: str,
+        by: str | Sequence[str] | None = None,
+        *,
+        lowest: bool = False,
+        values: Iterable[Any] | None = None,
+        data: Any = None,
+        weights: str | None = None,
+        per: str | None = None,
+        response: str | None = None,
+        new_levels: bool = False,
+        prob: float = 0.95,
+        draws: bool = False,
+        seed: int | None = None,
+    ) -> "pd.DataFrame":
+        """The `average` with a column set to each level in every row, and which level to choose.
+
+        `p_best` is the probability that the level's average is the highest, or the `lowest`.
+        `expected_loss` is how far short of the best it falls, on average over the posterior.
+        """
+        from suffice.analysis.estimates.contrasts import best
+
+        reader = self._reader(data, new_levels, seed)
+        question = _question(reader, by, weights, per, response, prob, draws)
+        return best(question, column, values, lowest)
+
+    def slopes(
+        self,
+        column: str,
+        by: str | Sequence[str] | None = None,
+        *,
+        data: Any = None,
+        weights: str | None = None,
+        per: str | None = None,
+        response: str | None = None,
+        new_levels: bool = False,
+        prob: float = 0.95,
+        draws: bool = False,
+        seed: int | None = None,
+    ) -> "pd.DataFrame":
+        """The `average` over the rows of the expected response's derivative in a column."""
+        from suffice.analysis.estimates.slopes import slopes
+
+        reader = self._reader(data, new_levels, seed)
+        return slopes(_question(reader, by, weights, per, response, prob, draws), column)
+
+    def r2(
+        self,
+        data: Any = None,
+        by: str | Sequence[str] | None = None,
+        *,
+        response: str | None = None,
+        new_levels: bool = False,
+        prob: float = 0.95,
+        draws: bool = False,
+        seed: int | None = None,
+    ) -> "pd.DataFrame":
+        """Bayesian R²: var(mean) / (var(mean) + var(response - mean)), over the rows."""
+        from suffice.analysis.estimates.explained import r2
+
+        reader = self._reader(data, new_levels, seed)
+        return r2(_question(reader, by, None, None, response, prob, draws))
+
+    def hypothesis(
+        self, text: str | Sequence[str], *, prob: float = 0.95, draws: bool = False
+    ) -> "pd.DataFrame":
+        """A row for each claim about the parameters, such as ``"exp(`band[c]` + x) > 1.5"``.
+
+        It summarises the left side less the right, and `p_true` is the probability of the claim.
+        """
+        from suffice.analysis.estimates.hypotheses import hypothesis
+
+        return hypothesis(self, text, prob, draws)
 
     def effects(
-        self, exp: bool = False, *, dpar: str = "mu", prob: float = 0.95, draws: bool = False
+        self,
+        exp: bool = False,
+        *,
+        whole: bool = False,
+        dpar: str = "mu",
+        prob: float = 0.95,
+        draws: bool = False,
     ) -> "pd.DataFrame":
-        """Each level of each term, base levels included. With `exp`, a rating table of factors."""
+        """Each level of each term, base levels included. With `exp`, a rating table of factors.
+
+        Args:
+            whole: Give a level's own intercept or slope, by adding the terms that it departs from.
+        """
         from suffice.analysis.estimates.effects import effects
 
         check_prob(prob)
-        return effects(self, exp, dpar, prob, draws)
+        return effects(self, exp, whole, dpar, prob, draws)
+
+    def validate(
+        self,
+        data: Any,
+        *,
+        per: str | None = None,
+        bins: int = 10,
+        response: str | None = None,
+        new_levels: bool = False,
+        prob: float = 0.95,
+        seed: int | None = None,
+    ) -> "Validation":
+        """Score rows that were not fitted: elpd, mean deviance, Gini or AUC, and calibration.
+
+        Args:
+            per: The exposure, if it is not the model's own offset, rate or trials.
+            bins: How many rows the calibration table has, at most.
+        """
+        from suffice.analysis.checks.comparison import validate
+
+        if data is None:
+            raise ModelError("validate needs rows that were not fitted. For its own, use loo().")
+        return validate(self._reader(data, new_levels, seed), response, per, bins, prob)
 
     def loo(self, data: Any = None, *, subsample: int | None = None) -> "Loo":
         """Leave-one-out cross-validation, by rows.
@@ -359,17 +521,25 @@ class Fit:
 
 
 def compare(
-    fits: Mapping[str, Fit], data: Any = None, *, subsample: int | None = None
+    fits: Mapping[str, Fit],
+    data: Any = None,
+    *,
+    subsample: int | None = None,
+    new_levels: bool = False,
 ) -> "pd.DataFrame":
-    """Rank fits of the same rows by `Fit.loo`, best first. Their cells may differ.
+    """Rank fits by elpd, best first. Their cells may differ.
 
     `elpd_diff` is each one's distance from the best, and `se_diff` its standard error.
+
+    Args:
+        data: Rows that were not fitted, to rank by `Fit.validate`. With none, or with the rows that
+            were fitted, the ranks are by `Fit.loo`.
     """
-    from suffice.analysis.checks import loo
+    from suffice.analysis.checks import comparison
 
     if not (isinstance(fits, Mapping) and len(fits) > 1):
         raise ModelError('compare needs two or more fits by name, as in {"a": fit, "b": other}.')
     for name, fit in fits.items():
         if not isinstance(fit, Fit):
             raise ModelError(f'"{name}" is a {type(fit).__name__}. Pass the result of fit().')
-    return loo.compare(fits, data, subsample)
+    return comparison.compare(fits, data, subsample, new_levels)

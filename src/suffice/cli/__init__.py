@@ -15,7 +15,14 @@ from suffice.errors import SufficeError, SufficeWarning, printable
 
 _COMMANDS: tuple[Callable[..., None], ...] = (
     *(fitting.fit, fitting.explain, cells.collapse, cells.merge, cells.sql),
-    *(simulating.simulate, saved.summary, saved.predict, exporting.stan),
+    *(
+        simulating.simulate,
+        saved.summary,
+        saved.predict,
+        saved.total,
+        saved.validate,
+        exporting.stan,
+    ),
 )
 
 

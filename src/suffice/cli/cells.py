@@ -47,6 +47,10 @@ def merge(
     allow_overlap: Annotated[
         bool, Option("--allow-overlap", help="Add them even if they seem to share rows.")
     ] = False,
+    minus: Annotated[
+        list[str] | None,
+        Option(help="Take out these cells, which were added. Repeat it for more.", metavar="FILE"),
+    ] = None,
 ) -> None:
     """Add up saved cells, to get those of all their rows."""
     from suffice.collapsing import merging
@@ -54,6 +58,8 @@ def merge(
 
     parts = [suffice.Cells.load(path) for pattern in files for path in find(pattern)]
     cells = merging.merge(parts, allow_overlap)
+    for path in (path for pattern in minus or () for path in find(pattern)):
+        cells -= suffice.Cells.load(path)
     cells.save(output)
     print(cells.headline())
 

@@ -14,6 +14,7 @@ from suffice.collapsing.codes import combine, encode
 from suffice.collapsing.comoments import CoMoments
 from suffice.collapsing.merging import fingerprinted, merge
 from suffice.collapsing.outline import Outline, not_exact
+from suffice.collapsing.removal import without
 from suffice.collapsing.signature import Signature
 from suffice.errors import DataError, counted, listing
 from suffice.expr.arrays import Array
@@ -71,6 +72,12 @@ class Cells:
 
     def __add__(self, other: "Cells") -> "Cells":
         return self.add(other)
+
+    def __sub__(self, other: "Cells") -> "Cells":
+        """Without a batch that was added to these. Any other cells are refused."""
+        if not isinstance(other, Cells):
+            raise DataError("only cells can be taken out of cells. Collapse those rows first.")
+        return without(self, other)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"batches": fingerprinted(self)}

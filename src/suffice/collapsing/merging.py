@@ -57,7 +57,7 @@ def fingerprinted(cells: Cells) -> tuple[CellBatch, ...]:
     return (replace(batch, likeness=likeness, fingerprint=mark, distinctive=distinctive),)
 
 
-def _refuse_unlike(first: Cells, other: Cells) -> None:
+def refuse_unlike(first: Cells, other: Cells) -> None:
     if first.strategy != other.strategy:
         raise DataError(
             f'cells of the strategies "{first.strategy}" and "{other.strategy}" do not add up. '
@@ -80,7 +80,7 @@ def _refuse_unlike(first: Cells, other: Cells) -> None:
             )
 
 
-def _stacked(name: str, keys: list[pa.Array]) -> pa.Array:
+def stacked_keys(name: str, keys: list[pa.Array]) -> pa.Array:
     types = {key.type for key in keys}
     common = pa.float64() if pa.float64() in types else pa.decimal128(38, 0)
     try:
@@ -153,7 +153,7 @@ def merge(parts: Sequence[Cells], allow_overlap: bool = False) -> Cells:
                 "c(0, 9)), and collapse again."
             )
     for part in parts[1:]:
-        _refuse_unlike(first, part)
+        refuse_unlike(first, part)
     by_part = list(map(fingerprinted, parts))
     if not allow_overlap:
         refuse_repeats(by_part)
@@ -165,7 +165,7 @@ def merge(parts: Sequence[Cells], allow_overlap: bool = False) -> Cells:
     names = [name for name in first.totals if all(name in part.totals for part in parts)]
     stacked = replace(
         first,
-        keys={name: _stacked(name, [p.keys[name] for p in parts]) for name in first.keys},
+        keys={name: stacked_keys(name, [p.keys[name] for p in parts]) for name in first.keys},
         counts=np.concatenate([part.counts for part in parts]),
         totals={name: np.concatenate([p.totals[name] for p in parts]) for name in names},
         moments={name: _joined([p.moments[name] for p in parts]) for name in first.moments},

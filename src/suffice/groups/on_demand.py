@@ -164,10 +164,13 @@ class OnDemand:
         wanted = {plate: bindings.arrays[x].astype(np.intp) for plate, x in table.levels.items()}
         return table, bindings, wanted
 
+    def outermost(self, node: Param, positions: Array) -> Array:
+        """The outermost level that each of some elements lies in."""
+        return self.nest.outermost(*next(iter(self._wanted(node, positions)[2].items())))
+
     def in_order(self, node: Param, positions: Array) -> Array:
         """An order that keeps together the elements of one outermost level."""
-        pair = next(iter(self._wanted(node, positions)[2].items()))
-        return np.argsort(self.nest.outermost(*pair), kind="stable")
+        return np.argsort(self.outermost(node, positions), kind="stable")
 
     def prepare(self, node: Param, positions: Array) -> "Request":
         nest, (table, bindings, wanted) = self.nest, self._wanted(node, positions)

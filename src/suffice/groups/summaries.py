@@ -25,6 +25,9 @@ _NODES = {1: 21, 2: 9}
 _AT_ONCE = 2**18
 _MOST_SKEWED = 1.0  # Past this the quantiles need draws.
 
+# What to add to some of the elements, by their places among those asked for, at rows of values.
+type Plus = Callable[[Array, Array], Array | float]
+
 
 def _split(source: OnDemand, k: int, effects: Array) -> dict[Expr, Array]:
     nodes = source.nest.groupings[k].nodes
@@ -90,14 +93,20 @@ def _of_mixture(
 
 
 def _summarise(
-    source: OnDemand, node: Param, positions: Array, values: Array, prob: float, exp: bool
+    source: OnDemand,
+    node: Param,
+    positions: Array,
+    values: Array,
+    prob: float,
+    exp: bool,
+    added: Array | float,
 ) -> Array:
     """elements × (mean, sd, lower, upper, how much the draws of the rest decide, skewness)"""
     request = source.prepare(node, positions)
     offset, width, skewness, kurtosis = _shape(source, request)
     centres, variances = _centre_and_variance(source, request, values)
     sds = np.sqrt(variances)
-    means, sds = centres + offset * sds, np.sqrt(width) * sds
+    means, sds = centres + added + offset * sds, np.sqrt(width) * sds
     mean, within = means.mean(axis=0), np.mean(sds * sds, axis=0)
     sd, shares = np.sqrt(within + means.var(axis=0)), (1 + prob * np.array([[-1], [1]])) / 2
     ends = mean + sd * _series(ndtri(shares), skewness, kurtosis)
@@ -140,13 +149,15 @@ def summarise_levels(
     prob: float,
     exp: bool,
     of_draws: Callable[[Array], Array],
+    plus: Plus,
 ) -> Array:
     """elements × (mean, sd, lower, upper). `of_draws` gives the same from elements × draws."""
     nest, order = source.nest, source.in_order(node, positions)
     table, first = np.full((len(positions), 6), np.nan), nest.conditionals[0]
 
     def fill(values: Array, chosen: Array) -> None:
-        table[chosen] = _summarise(source, node, positions[chosen], values, prob, exp)
+        added = plus(values, chosen)
+        table[chosen] = _summarise(source, node, positions[chosen], values, prob, exp, added)
 
     linear = degree(source.prepare(node, positions[:1]).value, nest.nodes) <= 1
     if linear and (first.is_gaussian or len(first.nodes) in _NODES):
@@ -160,6 +171,6 @@ def summarise_levels(
     for chosen in _in_runs(
         order[~(np.abs(table[order, 5]) < _MOST_SKEWED)], len(source.values) // 8
     ):
-        drawn = source.draws(node, positions[chosen]).T
+        drawn = (source.draws(node, positions[chosen]) + plus(source.values, chosen)).T
         table[chosen, :4] = of_draws(np.exp(drawn) if exp else drawn)
     return table[:, :4]

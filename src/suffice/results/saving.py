@@ -23,7 +23,7 @@ from suffice.model.model import Spec
 from suffice.model.schema import TRUTHS_STAY, schema_from_json, schema_to_json
 from suffice.results.diagnostics import Diagnostics
 from suffice.results.origin import AxisLevels, Fingerprint, Origin
-from suffice.results.views import idata, variable_name
+from suffice.results.views import arviz_name, idata, variable_name
 from suffice.surrogate.certificate import Certificate
 from suffice.writing import SAVED_FIT
 
@@ -88,7 +88,8 @@ def save(fit: Fit, path: str | os.PathLike[str]) -> None:
         with TemporaryDirectory() as folder:
             fit.cells.save(held := Path(folder, "cells.parquet"))
             own["cells"] = ("byte", np.fromfile(held, np.uint8))
-    groups = {name: node.to_dataset() for name, node in idata(fit, held_only=True).children.items()}
+    children = idata(fit, held_only=True).children
+    groups = {name: node.to_dataset() for name, node in children.items()}
     # HDF5 cannot hold a NUL. The record has each label as it was.
     labels = {k: v.values for k, v in groups["posterior"].coords.items() if v.dtype.kind in "OTU"}
     groups["posterior"] = groups["posterior"].assign_coords(
@@ -123,8 +124,10 @@ def _run(record: dict[str, Any], tree: xr.DataTree) -> Run:
         span = slice(start, start := start + len(term["indices"] or [""]))
         terms.append(Series(term["name"], term["indices"], span, term["per_level"]))
     values = np.empty((posterior.sizes["chain"], posterior.sizes["draw"], start))
+    # Earlier files kept the names that ArviZ has for its dimensions.
+    named = arviz_name if all(arviz_name(t.name) in posterior for t in terms) else variable_name
     for term in terms:
-        values[:, :, term.span] = np.atleast_3d(posterior[variable_name(term.name)].values)
+        values[:, :, term.span] = np.atleast_3d(posterior[named(term.name)].values)
     stats = {str(name): array.values for name, array in tree["sample_stats"].data_vars.items()}
     own = tree["suffice"]
     arrays = {name: np.asarray(own[name]) for name in _RUN_ARRAYS if name in own}

@@ -20,15 +20,22 @@ if TYPE_CHECKING:
     import xarray as xr
 
     from suffice.api.fit import Fit
+    from suffice.groups.summaries import Plus
 
 STATISTICS = ("mean", "sd", "lower", "upper")
 _MOST_PRINTED = 60
+_DIMENSIONS = ("summary", "column", "sample", "quantile", "plot_axis", "ci_bound")
 
 
 def variable_name(name: str) -> str:
     """A name that xarray and netCDF accept. `urllib.parse.unquote` gives the original back."""
     unsafe = r"/|%(?=[0-9A-Fa-f]{2})|_(?=dim$)|^c(?=hain$)|^d(?=raw$)|^\.(?=\.?$)|[\x00-\x1f]"
     return re.sub(unsafe, lambda found: f"%{ord(found[0]):02X}", name)
+
+
+def arviz_name(name: str) -> str:
+    """With an underscore after any name that ArviZ has for a dimension."""
+    return re.sub(rf"^({'|'.join(_DIMENSIONS)})_*$", r"\g<0>_", variable_name(name))
 
 
 def check_prob(prob: object) -> None:
@@ -76,14 +83,19 @@ def summary(fit: Fit, prob: float) -> tuple[list[str], dict[str, Array]]:
 
 
 def level_statistics(
-    fit: Fit, node: Param, positions: Array, prob: float, exp: bool = False
+    fit: Fit,
+    node: Param,
+    positions: Array,
+    prob: float,
+    exp: bool = False,
+    plus: Plus = lambda *_: 0.0,
 ) -> Array:
     """Of a variable that is drawn on demand: elements × STATISTICS."""
     from suffice.groups.summaries import summarise_levels
 
     assert fit.on_demand is not None
     return summarise_levels(
-        fit.on_demand, node, positions, prob, exp, partial(summarise, prob=prob)
+        fit.on_demand, node, positions, prob, exp, partial(summarise, prob=prob), plus
     )
 
 
@@ -102,7 +114,7 @@ def idata(fit: Fit, held_only: bool = False) -> xr.DataTree:
 
         arrays += lazy_terms(fit.on_demand, (chains, draws))
     for term, indices, values in arrays:
-        name = variable_name(term)
+        name = arviz_name(term)
         if indices is None:
             variables[name] = (tuple(axes), values[:, :, 0])
         else:

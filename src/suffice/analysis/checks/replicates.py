@@ -57,9 +57,9 @@ class Replicates:
     def block(self) -> RowValues:
         return self.reader.block(self.batch, reads(self.observations))
 
-    def simulated(self, observed: Observation) -> Array:
+    def simulated(self, observed: Observation, count: int = _DRAWS) -> Array:
         """draws × rows"""
-        return replicate(observed.distribution, self.block, self.draws, self.rng)
+        return replicate(observed.distribution, self.block, self.draws.thinned(count), self.rng)
 
     def responses(self, observed: Observation) -> Array:
         """1 × rows"""

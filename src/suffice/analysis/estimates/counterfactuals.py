@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from suffice.analysis.rows.batches import Batch, from_cells
+from suffice.analysis.rows.batches import Batch, fewest, from_cells
 from suffice.analysis.rows.reading import Reader, unmet
-from suffice.collapsing.keys import in_sql
+from suffice.collapsing.keys import follows_from, in_sql
 from suffice.collapsing.query import Query
 from suffice.engines.opening import open_data
 from suffice.engines.tables import table_of
-from suffice.errors import ModelError
+from suffice.errors import DataError, ModelError, suggestion
 from suffice.expr import functions as f
 from suffice.expr.nodes import Const, Data, Expr, Text, columns_of, const
 from suffice.expr.operations import kind_of
@@ -59,14 +59,17 @@ def levels_of(reader: Reader, column: Data) -> list[Any] | None:
     layout = reader.fit.layout
     batch = from_cells(layout, [column], []) if layout else None
     if batch is not None:
-        values = batch.keys[column]
+        values = batch.keys[column].unique()
+        if column.kind != "text" and len(values) > MOST_VALUES + 1:
+            return None
     else:
         source = reader.source
         reader.require([column])
         where = source.usable(reader.model) if reader.fitted else reader.complete([column])
+        most = 1_000 if column.kind == "text" else MOST_VALUES + 1  # One may be missing.
         for head in 65_536, None:  # The first rows usually show that there are many.
-            query = Query((column,), (), where, head=head, limit=1_001)
-            if len(values := source.engine.run(query).column(0)) > 1_000:
+            query = Query((column,), (), where, head=head, limit=most + 1)
+            if len(values := source.engine.run(query).column(0)) > most:
                 return None
     declared = reader.declared(column)
     found = [as_known(value, declared) for value in sorted(values.unique().drop_null().to_pylist())]
@@ -75,13 +78,19 @@ def levels_of(reader: Reader, column: Data) -> list[Any] | None:
     return found if column.kind == "text" or len(found) <= MOST_VALUES else None
 
 
-def _array(value: Any) -> pa.Array:
-    return table_of({"value": [value]}).column("value").combine_chunks()
+def require_seen(reader: Reader, column: Data, values: Sequence[Any]) -> None:
+    """Outside a factor, a misspelt value would pass for any other."""
+    if column.kind == "text" and reader.fitted and not reader.admits_new_levels:
+        known = levels_of(reader, column) or []
+        for value in values if known else ():
+            if value not in known:
+                hint = suggestion(value, known, "levels")
+                raise DataError(f'the fit never saw {column.name} at the level "{value}". {hint}')
 
 
 def _constant(expr: Expr) -> pa.Array:
     if isinstance(expr, Const):
-        return _array(expr.value)
+        return table_of({"value": [expr.value]}).column("value").combine_chunks()
     engine = open_data({"one row": [0]})
     return engine.run(Query((expr,), grouped=False)).column(0).combine_chunks()
 
@@ -93,36 +102,57 @@ class Setting:
     declared: Column
 
     @property
-    def _computed(self) -> Any:
+    def computed(self) -> Any:
         if self.column.kind == "date":
             return as_computed(datetime.fromisoformat(str(self.value)), self.declared)
         return as_computed(self.value, self.declared)
 
-    def _in(self, expr: Expr) -> Expr:
+    def within(self, expr: Expr) -> Expr:
         if self.column.kind in ("text", "date"):
-            text = Text(level_label(self._computed))
+            text = Text(level_label(self.computed))
             fixed = text if self.column.kind == "text" else f.call("date", text)
         else:
-            fixed = const(self._computed)
+            fixed = const(self.computed)
         return substitute(expr, {self.column: fixed})
 
     def check(self, reader: Reader) -> None:
         for check in reader.checks([self.column]):
-            holds = self._in(check.holds)
+            holds = self.within(check.holds)
             if in_sql(holds) and not _constant(holds)[0].as_py():
                 raise unmet(check, self.value)
 
-    def needs(self, keys: Sequence[Expr]) -> list[Expr]:
-        """What must be fetched for these keys to be known under the setting."""
-        return [changed for key in keys if columns_of(changed := self._in(key))]
 
-    def apply(self, batch: Batch, keys: Sequence[Expr]) -> Batch:
-        columns = {}
-        for key in keys:
-            if columns_of(changed := self._in(key)):
-                values = batch.exact(changed)
-            else:
-                values = _array(self._computed) if key is self.column else _constant(changed)
-                values = values.take(np.zeros(len(batch), dtype=np.intp))
-            columns[key] = values.cast(pa.bool_()) if kind_of(key) == "boolean" else values
-        return Batch(columns, batch.rows, {})
+type Scenario = tuple[Setting, ...]  # With no settings, the rows are as observed.
+
+
+def within(scenario: Scenario, expr: Expr) -> Expr:
+    for setting in scenario:
+        expr = setting.within(expr)
+    return expr
+
+
+def applied(scenario: Scenario, batch: Batch, keys: Sequence[Expr]) -> Batch:
+    """The batch must hold whatever these keys still read, once they are `within` the scenario."""
+    own, columns = as_batch([scenario], []), {}
+    for key in keys:
+        if columns_of(changed := within(scenario, key)):
+            values = batch.exact(changed)
+        else:
+            values = own.keys[key] if key in own.keys else _constant(changed)
+            values = values.take(np.zeros(len(batch), dtype=np.intp))
+        columns[key] = values.cast(pa.bool_()) if kind_of(key) == "boolean" else values
+    return Batch(columns, batch.rows, {})
+
+
+def as_batch(scenarios: Sequence[Scenario], keys: Sequence[Expr]) -> Batch:
+    """An entry for each scenario, with keys that read only the columns that are set."""
+    by_column = {own[0].column: [s.computed for s in own] for own in zip(*scenarios, strict=True)}
+    found: dict[Expr, pa.Array] = {
+        column: table_of({"value": values}).column("value").combine_chunks()
+        for column, values in by_column.items()
+    }
+    if rest := [key for key in fewest(keys) if key not in found and not follows_from(found, key)]:
+        engine = open_data({column.name: found[column] for column in by_column})
+        table = engine.run(Query(tuple(rest), grouped=False))
+        found |= {key: values.combine_chunks() for key, values in zip(rest, table, strict=False)}
+    return Batch(found, np.ones(len(scenarios)), {})

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from suffice.analysis.estimates.summaries import as_table
+from suffice.analysis.estimates.summaries import as_table, summarise
+from suffice.analysis.estimates.whole import Addends, addends_of
 from suffice.analysis.evaluating import responses
 from suffice.analysis.evaluating.draws import Draws
 from suffice.analysis.evaluating.evaluation import RowValues, evaluate
@@ -87,32 +88,60 @@ def _along(
     return pd.MultiIndex.from_tuples(rows, names=["term", "level"]), values.T
 
 
-def effects(fit: Fit, exp: bool, dpar: str, prob: float, keep_draws: bool) -> pd.DataFrame:
+def _of_parameter(
+    fit: Fit, parameter: Parameter, others: Addends, exp: bool, prob: float, keep_draws: bool
+) -> pd.DataFrame:
+    """Each level's coefficient, plus its element of each of the `others`."""
+    draws, (labels, free) = Draws.of(fit), zip(*_levels(fit, parameter), strict=True)
+    positions = np.where(free, np.cumsum(free) - 1, sum(free))
+    index = pd.MultiIndex.from_arrays(
+        [[parameter.name] * len(labels), labels], names=["term", "level"]
+    )
+    if keep_draws:
+        what = f"{len(draws):,} draws of the {len(labels):,} levels of {parameter.name}"
+        require_memory(2 * len(draws) * len(labels), what, "Leave draws out, or select from idata.")
+
+    def added(at: Draws, chosen: Array) -> Array | float:
+        return sum(at.gather(node, places[chosen], slice(None)) for node, places in others)
+
+    undrawn, left = draws.on_demand.nodes if draws.on_demand else set(), np.arange(len(labels))
+    table = np.empty((len(labels), len(draws) if keep_draws else len(STATISTICS)))
+    if parameter.node in undrawn and not keep_draws:
+        inside = np.flatnonzero(free)
+        if undrawn.isdisjoint(node for node, _ in others):
+            table[inside] = level_statistics(
+                fit, parameter.node, positions[inside], prob, exp,
+                lambda values, chosen: added(draws.at(values), inside[chosen]),
+            )  # fmt: skip
+            left = np.setdiff1d(left, inside)
+        draws = draws if len(left) < len(labels) else draws.affordable()
+    for start in range(0, len(left), step := _CHUNK // len(draws) + 1):
+        chosen = left[start : start + step]
+        values = added(draws, chosen) + np.zeros((len(draws), len(chosen)))
+        if (positions[chosen] < sum(free)).any():
+            values += draws.gather(parameter.node, positions[chosen], slice(None))
+        values = np.exp(values.T) if exp else values.T
+        table[chosen] = values if keep_draws else summarise(values, prob)
+    columns = pd.RangeIndex(len(draws), name="draw") if keep_draws else pd.Index(STATISTICS)
+    return pd.DataFrame(table, index, columns)
+
+
+def effects(
+    fit: Fit, exp: bool, whole: bool, dpar: str, prob: float, keep_draws: bool
+) -> pd.DataFrame:
     model, draws = fit.origin.model, Draws.of(fit)
-    tables, step = [], _CHUNK // len(draws) + 1
-    blocks = _of_predictors(model, dpar, exp) if model.predictors else []
-    for parameter in [b.parameter for b in blocks if not b.curve] if blocks else model.parameters:
-        labels, free = zip(*_levels(fit, parameter), strict=True)
-        positions = np.where(free, np.cumsum(free) - 1, sum(free))
-        index = pd.MultiIndex.from_arrays(
-            [[parameter.name] * len(labels), labels], names=["term", "level"]
+    if whole and not model.predictors:
+        raise ModelError(
+            "a program does not say which of its parameters add up, so whole=True is for formulas. "
+            'Use predict(kind="link"), or hypothesis() with the sum that you mean.'
         )
-        if keep_draws:
-            what = f"{len(draws):,} draws of the {len(labels):,} levels of {parameter.name}"
-            require_memory(
-                2 * len(draws) * len(labels), what, "Leave draws out, or select from idata."
-            )
-        if draws.on_demand and parameter.node in draws.on_demand.nodes and not keep_draws:
-            inside, table = np.array(free), np.full((len(labels), 4), 1.0 * exp)
-            table[inside] = level_statistics(fit, parameter.node, positions[inside], prob, exp)
-            table[~inside, 1] = 0
-            tables.append(pd.DataFrame(table, index, list(STATISTICS)))
-            continue
-        for chunk in (slice(start, start + step) for start in range(0, len(labels), step)):
-            values = draws.gather(parameter.node, positions[chunk], slice(None)).T
-            tables.append(
-                as_table(np.exp(values) if exp else values, index[chunk], prob, keep_draws)
-            )
+    blocks = _of_predictors(model, dpar, exp) if model.predictors else []
+    plain = [block for block in blocks if not block.curve]
+    parts = [(b.parameter, addends_of(fit.origin, b, plain) if whole else []) for b in plain]
+    tables = [
+        _of_parameter(fit, parameter, others, exp, prob, keep_draws)
+        for parameter, others in (parts if blocks else [(p, []) for p in model.parameters])
+    ]
     for curve, after in dict.fromkeys((b.curve, b.parameter.after) for b in blocks if b.curve):
         index, values = _along(
             fit, curve, [b for b in blocks if (b.curve, b.parameter.after) == (curve, after)], draws

@@ -1,6 +1,6 @@
 """A prediction for each row of a table."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -10,9 +10,12 @@ import pandas as pd
 
 from suffice.analysis.estimates.normal import NormalSummary
 from suffice.analysis.estimates.summaries import STATISTICS, summarise
+from suffice.analysis.estimates.typical import Groups, typical
 from suffice.analysis.evaluating import responses
+from suffice.analysis.evaluating.draws import Draws
 from suffice.analysis.evaluating.evaluation import RowValues, evaluate, replicate
-from suffice.analysis.rows.batches import Batch, in_order
+from suffice.analysis.rows.batches import Batch, each_row, fewest
+from suffice.analysis.rows.kept import Kept
 from suffice.analysis.rows.reading import Reader
 from suffice.collapsing.codes import combine, encode
 from suffice.collapsing.keys import keys_in
@@ -21,6 +24,7 @@ from suffice.collapsing.row_model import NotApplicable
 from suffice.errors import ModelError
 from suffice.expr.arrays import Array
 from suffice.expr.nodes import TRUE, Expr
+from suffice.model.model import Observation
 from suffice.threads import in_parallel
 
 _CHUNK = 2**19  # Rows × draws that are summarised at one time.
@@ -36,9 +40,7 @@ class _Target:
     discrete: bool = False
 
 
-def _target(reader: Reader, kind: str, dpar: str | None, response: str | None) -> _Target:
-    model, draws = reader.model, reader.draws
-    observed = responses.observation(model, response)
+def _target(observed: Observation, draws: Draws, kind: str, dpar: str | None) -> _Target:
     if kind == "predictive":
         if dpar is not None:
             raise ModelError('kind="predictive" draws the response itself, so it takes no dpar.')
@@ -73,6 +75,8 @@ class Prediction:
     prob: float
     keep_draws: bool
     seed: int
+    groups: Groups = True
+    keep: str | Sequence[str] | None = None
 
     def _columns(self, target: _Target) -> pd.Index:
         count, labels = len(self.reader.draws), list(target.categories)
@@ -118,24 +122,24 @@ class Prediction:
     def frames(self) -> Iterator[pd.DataFrame]:
         """A batch at a time. There is always one, if only an empty one."""
         reader = self.reader
-        target = _target(reader, self.kind, self.dpar, self.response)
+        observed = responses.observation(reader.model, self.response)
+        target = _target(typical(reader, observed, self.groups), reader.draws, self.kind, self.dpar)
         reader.require(target.reads)
         columns, checks = self._columns(target), reader.checks(target.reads)
         (incomplete,) = flag_keys([reader.complete(target.reads)])
-        keys = [incomplete, *keys_in(*target.reads), *reader.check_keys(checks)]
-        start = 0
-        for number, batch in enumerate(in_order(reader.source.engine, keys, TRUE)):
-            table, usable = (
-                np.full((len(batch), len(columns)), np.nan),
-                batch(incomplete) == 0,
-            )
+        read = [incomplete, *keys_in(*target.reads), *reader.check_keys(checks)]
+        kept, start = Kept(reader, self.keep, columns), 0
+        batches = each_row(reader.source.engine, [*read, *kept.keys], (), TRUE)
+        for number, whole in enumerate(batches):
+            batch = Batch({key: whole.exact(key) for key in fewest(read)}, whole.rows, {})
+            table, usable = np.full((len(batch), len(columns)), np.nan), batch(incomplete) == 0
             if usable.any():
                 reader.enforce(checks, sound := batch.take(usable))
                 table[usable] = self._rows(target, sound, number)
             index = pd.RangeIndex(start, start := start + len(batch))
-            yield pd.DataFrame(self._labelled(target, table), index, columns)
+            yield kept.beside(pd.DataFrame(self._labelled(target, table), index, columns), whole)
         if not start:
-            yield pd.DataFrame(np.zeros((0, len(columns))), columns=columns)
+            yield kept.beside(pd.DataFrame(np.zeros((0, len(columns))), columns=columns), None)
 
     def _labelled(self, target: _Target, table: Array) -> Any:
         if not (target.random and target.categories and self.keep_draws):

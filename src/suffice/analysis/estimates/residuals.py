@@ -95,6 +95,9 @@ class SummingReader(Reader):
 
     def scan(self, keys: Sequence[Expr], summands: Sequence[Expr] = ()) -> Iterator[Batch]:
         own = self._residuals
+        if len(own.classes):  # An earlier scan has gathered them.
+            yield from super().scan(keys, summands)
+            return
         for batch in super().scan([*keys, *own.keys], [*summands, *own.summands]):
             own.see(batch)
             yield batch

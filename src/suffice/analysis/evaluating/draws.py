@@ -112,7 +112,7 @@ class Draws:
         if self.on_demand and node in self.on_demand.nodes:
             numbers = self.numbers[chosen]
             drawn = self.on_demand.gather(node, positions, self.values[chosen], numbers)
-            if self.shifts is not None:
+            if self.shifts is not None and node in self.loadings:
                 shifts = np.where(numbers[:, None] < 0, 0, self.shifts[numbers])
                 drawn += shifts @ self.loadings[node][positions].T
             return drawn

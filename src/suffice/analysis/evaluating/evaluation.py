@@ -1,10 +1,12 @@
 """Expressions of a row, at many rows and many draws."""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
 
 import numpy as np
+import pyarrow as pa
 
 from suffice.analysis.evaluating.draws import Draws, require_inside
 from suffice.analysis.evaluating.forecasts import along_series
@@ -18,6 +20,7 @@ from suffice.families.distribution import Distribution, Values
 from suffice.threads import in_parallel
 
 _IN_CACHE = 2**17  # Values computed at one time.
+_GLANCE = 2_048  # Rows that show whether a column repeats itself.
 _WORTH_POOLING = 32  # With fewer draws, finding the rows that are alike costs more than it saves.
 
 
@@ -35,6 +38,35 @@ class RowValues:
         values = Bindings({None: 1, ROWS: self.size}).evaluate(expr, self.known)
         return np.broadcast_to(values, self.size)
 
+    def values(self, exprs: Iterable[Expr]) -> dict[Expr, Array]:
+        """Together, since a spline's columns share their work, and often have few values."""
+        alike: dict[frozenset[Expr], list[Expr]] = defaultdict(list)
+        for expr, read in _leaves(tuple(exprs), frozenset(self.known)).items():
+            alike[read].append(expr)
+        found = {}
+        for read, own in alike.items():
+            known, size, codes = {node: self.known[node] for node in read}, self.size, None
+            if len(read) == 1 and len(own) > 2:
+                ((node, column),) = known.items()
+                if len(np.unique(column[:_GLANCE])) < min(size, _GLANCE) / 2:
+                    encoded = pa.array(column).dictionary_encode()
+                    known[node], codes = np.asarray(encoded.dictionary), np.asarray(encoded.indices)
+                    size = len(known[node])
+            values = Bindings({None: 1, ROWS: size}).evaluate_all(own, known)
+            for expr, x in zip(own, values, strict=True):
+                found[expr] = np.broadcast_to(x if codes is None else x.take(codes), self.size)
+        return found
+
+
+@lru_cache(16)
+def _leaves(exprs: tuple[Expr, ...], known: frozenset[Expr]) -> dict[Expr, frozenset[Expr]]:
+    """Which of the known nodes each expression is computed from."""
+    read: dict[Expr, frozenset[Expr]] = {}
+    for node in walk(exprs, known.__contains__):
+        own = [frozenset([node])] if node in known else [read[arg] for arg in node.args]
+        read[node] = frozenset[Expr]().union(*own)
+    return {expr: read[expr] for expr in exprs}
+
 
 @dataclass(frozen=True, slots=True)
 class _Pool:
@@ -47,6 +79,8 @@ class _Pool:
 
 def _gather_first(node: Expr) -> Expr | None:
     """(a + b)[i] is a[i] + b[i], which costs nothing for the levels that no row has."""
+    if not node.varies:
+        return node
     if isinstance(node, Gather) and node.plate == ROWS and isinstance(node.value, Call):
         (pushed,) = transform(
             [node.value],
@@ -74,9 +108,12 @@ class Evaluation:
         self._placed: dict[Expr, Expr] = {}
         self._gathers: dict[Expr, tuple[Param, Array]] = {}
         self._exprs = transform(exprs, _gather_first)
-        for node in walk(self._exprs, self._is_leaf):
-            if node.plate == ROWS:
-                self._place(node)
+        nodes = [node for node in walk(self._exprs, self._is_leaf) if node.plate == ROWS]
+        leaves = (n.index if isinstance(n, Gather) else n for n in nodes if self._is_leaf(n))
+        self._data = block.values(dict.fromkeys(leaves))
+        for node in nodes:
+            self._place(node)
+        self._data.clear()
         self._roots = [self._placed.get(expr, expr) for expr in self._exprs]
         derived = draws.origin.parameters.derived  # Written out, they share what they are made of.
         while read := {p: derived[p] for p in params_of(*self._roots) if p in derived}:
@@ -119,13 +156,13 @@ class Evaluation:
         if own is pool:
             return placed
         if not node.varies:
-            return self._bindings.data(self.block.value(node)[pool.first], pool.plate)
+            return self._bindings.data(self._data[node][pool.first], pool.plate)
         return Gather(placed, self._positions(own.of_row[pool.first], pool.plate))
 
     def _place(self, node: Expr) -> None:
         placed: Expr
         if isinstance(node, Gather):
-            index = self.block.value(node.index)
+            index = self._data[node.index]
             if not (is_op(node.index, "position") or node.value in self._series):
                 name = getattr(node.value, "name", "a vector")
                 require_inside(index, self.draws.sizes[node.value.plate], name)
@@ -140,7 +177,7 @@ class Evaluation:
             pool = self._join([self._pools[arg] for arg in node.args if arg.plate])
             placed = Call(node.op, tuple(self._moved(arg, pool) for arg in node.args))
         else:
-            values = self.block.value(node)
+            values = self._data[node]
             pool = self._pool_of(values)
             placed = self._bindings.data(values[pool.first], pool.plate)
         self._pools[node], self._placed[node] = pool, placed
@@ -165,12 +202,18 @@ class Evaluation:
         values, count = self._bindings.evaluate_all(self._roots, known), len(draws.numbers[span])
         return [np.broadcast_to(value, (count, value.shape[-1])) for value in values]
 
+    def narrow(self, span: slice) -> list[Array]:
+        """For each expression, draws × rows, or draws × 1 if it reads no row."""
+        pools = [self._pools.get(expr, self._every) for expr in self._exprs]
+        return [
+            value if pool is self._every else value.take(pool.of_row, axis=1)
+            for pool, value in zip(pools, self.compact(span), strict=True)
+        ]
+
     def __call__(self, span: slice) -> list[Array]:
         """For each expression, draws × rows."""
-        return [
-            value if self._pools.get(expr) is self._every else value.take(self.patterns(k), axis=1)
-            for k, (expr, value) in enumerate(zip(self._exprs, self.compact(span), strict=True))
-        ]
+        size = self.block.size
+        return [x if x.shape[1] == size else x.repeat(size, axis=1) for x in self.narrow(span)]
 
     def everything(self) -> list[Array]:
         """For each expression, all the draws × rows."""

@@ -39,6 +39,10 @@ class NewLevels:
         self._numbers: dict[str | None, dict[tuple[int, object], int]] = {}
         self._arrays: dict[str | None, tuple[Array, Array]] = {}
 
+    def count(self) -> int:
+        """How many have been met."""
+        return sum(map(len, self._numbers.values()))
+
     def number(self, plate: str, runs: Array, labels: list[object]) -> Array:
         """A number for each pair of a run of the plate and a new level."""
         known = self._numbers.setdefault(plate, {})

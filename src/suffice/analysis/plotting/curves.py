@@ -1,75 +1,123 @@
-"""The average response as one predictor runs over its range, the others staying as observed."""
+"""The average response as one or two predictors run over their ranges, the rest as observed."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import product
 from typing import Any
 
 import numpy as np
 
 from suffice.analysis.estimates.averaging import Averaging
-from suffice.analysis.estimates.contrasts import predictor_named
-from suffice.analysis.estimates.counterfactuals import Setting, levels_of
-from suffice.analysis.evaluating import responses
-from suffice.analysis.rows.batches import from_cells
-from suffice.analysis.rows.grouping import Grouping, factors_named
-from suffice.analysis.rows.reading import Reader
+from suffice.analysis.estimates.counterfactuals import Setting, require_seen, typed
+from suffice.analysis.estimates.questions import Question
+from suffice.analysis.plotting.grids import Grid, grid_of
+from suffice.analysis.rows.batches import Batch
+from suffice.analysis.rows.grouping import grown
+from suffice.analysis.rows.reservoir import Reservoir
 from suffice.errors import ModelError
 from suffice.expr.arrays import Array
-from suffice.expr.nodes import Data
-from suffice.scanning.constants import FromRows
+from suffice.expr.nodes import ONE
+from suffice.model.plates import level_label
 
-MOST_LEVELS = 50
-_MOST_LINES = 12
-_RANGE = 0.01, 0.99
-_DRAWS, _ROWS, _AT_THE_MEAN = 500, 2_000, 30_000  # Enough for the eye.
+MOST_LINES = 12
+_DRAWS, _ROWS, _AT_THE_MEAN = 400, 1_000, 30_000  # Enough for the eye.
+_PAIRS = 40_000  # Of a row and a point of the grid, past which fewer rows have every draw.
+_POINTS, _POINTS_A_SIDE = 31, 17
 
 
 @dataclass(frozen=True, slots=True)
 class Curves:
     response: str
-    values: list[Any]
-    joined: bool  # The values are numbers, with others possible between them.
-    lines: dict[str, Array]  # Each is values × draws.
+    grids: Sequence[Grid]  # Two make a surface.
+    lines: dict[str, Array]  # Each has an axis for each grid, and then one for the draws.
+    conditions: str
 
 
-def _grid(reader: Reader, column: Data) -> list[Any]:
-    layout = reader.fit.layout
-    cells = from_cells(layout, [column], []) if layout else None
-    if cells is None:
-        low, high = FromRows(reader.source, reader.model).quantiles(column, _RANGE)
-    else:
-        seen = np.isfinite(values := cells(column))
-        low, high = np.quantile(
-            values[seen], _RANGE, weights=cells.rows[seen], method="inverted_cdf"
-        )
-    grid = np.linspace(low, high, 31 if reader.fit.cells.rows < 10**6 else 13)
-    return sorted({round(x) if column.kind == "integer" else x for x in grid.tolist()})
+def _fixed(question: Question, at: Mapping[str, Any] | None) -> list[Setting]:
+    if not (at is None or isinstance(at, Mapping)):
+        raise ModelError(f'at= takes columns and their values, as in {{"age": 40}}, not {at!r}.')
+    settings = []
+    for name, value in (at or {}).items():
+        column = question.predictor(name)
+        settings.append(Setting(column, typed(column, value), question.reader.declared(column)))
+        require_seen(question.reader, column, [settings[-1].value])
+        settings[-1].check(question.reader)
+    return settings
 
 
-def curves(reader: Reader, name: str, by: str | None, response: str | None) -> Curves:
-    observed = responses.observation(reader.model, response)
-    quantity = responses.expected(observed)
-    column = predictor_named(reader, quantity, name)
-    values = levels_of(reader, column)
-    if (column.kind in ("text", "date") and not values) or len(values or ()) > MOST_LEVELS:
-        raise ModelError(
-            f'column "{name}" has too many levels to plot. Use contrast() or effects().'
-        )
-    joined, values = values is None, values or _grid(reader, column)
-    grouping = Grouping(factors_named(reader, by))
-    settings = [Setting(column, value, reader.declared(column)) for value in values]
-    averaging = Averaging(
-        reader,
-        quantity,
-        grouping,
-        settings=settings,
-        exact_up_to=_ROWS,
-        thinned_to=None if by else _AT_THE_MEAN,
-    )
-    averages, lines = averaging(reader.draws.thinned(_DRAWS)), {}
-    if len(grouping) > _MOST_LINES:
-        raise ModelError(f"by= makes over {_MOST_LINES} lines. Choose a coarser column.")
-    for group, label in zip(*grouping.names(), strict=True):
-        for k, category in enumerate(quantity.categories or [""]):
-            lines[", ".join(filter(None, (label, category)))] = averages[:, k, group]
-    title = f"share of {observed.name}" if quantity.categories else f"mean of {observed.name}"
-    return Curves(title, values, joined, lines)
+class Effect:
+    """What one plot needs. `known` is a sample of the rows, if there is one, for their ranges."""
+
+    def __init__(
+        self,
+        question: Question,
+        names: str | Sequence[str],
+        at: Mapping[str, Any] | None = None,
+        known: Batch | None = None,
+    ) -> None:
+        listed = names if isinstance(names, list | tuple) else [names]
+        columns, self._fixed = list(map(question.predictor, listed)), _fixed(question, at)
+        if len(columns) not in (1, 2):
+            raise ModelError('an effect is of one column or two, as in effect(["x", "z"]).')
+        reader, sums = question.reader, question.sums(question.expected.exprs)
+        every = [*columns, *(setting.column for setting in self._fixed)]
+        if len(set(every)) < len(every) or sums.per in columns:
+            raise ModelError("a column that is plotted can be named only once, and not in per=.")
+        points = _POINTS if len(columns) == 1 else _POINTS_A_SIDE
+        grids = [grid_of(reader, column, points, known) for column in columns]
+        self._grids = sorted(grids, key=lambda grid: len(grid.values) <= MOST_LINES)
+        self._is_surface = len(grids) == 2 and len(self._grids[1].values) > MOST_LINES
+        if self._is_surface and not all(grid.is_ordered for grid in grids):
+            raise ModelError(
+                f"two columns must both be numbers or dates, or one must have up to {MOST_LINES} "
+                "levels. Plot one, and state the other in at=."
+            )
+        if self._is_surface:
+            self._grids = [grid.thinned(4 * points) for grid in grids]
+        pairs = product(*(grid.settings for grid in self._grids))
+        # A column that is set is the same in every row, so it divides the average afterwards.
+        self._divisor = next((s.value for s in self._fixed if s.column is sums.per), None)
+        per = sums.per if self._divisor is None else ONE
+        self.question = question
+        self.sums = replace(sums, per=per, scenarios=[(*own, *self._fixed) for own in pairs])
+
+    def curves(self, sample: Batch | None) -> Curves:
+        question, grids = self.question, self._grids
+        most = int(np.clip(_PAIRS / len(self.sums.scenarios), _ROWS / 4, _ROWS))
+        averaging = Averaging(self.sums, question.reader.draws.thinned(_DRAWS), most)
+        averages = averaging.averages(None if sample is None else [sample]) / (self._divisor or 1)
+        averages = averages.reshape(*(len(grid.values) for grid in grids), *averages.shape[1:])
+        parts = {"": averages}
+        if len(grids) == 2 and not self._is_surface:
+            parts = {_words([s]): averages[:, k] for k, s in enumerate(grids[1].settings)}
+        lines, categories = {}, question.expected.categories
+        for words, own in parts.items():
+            for group, label in zip(*question.grouping.names(), strict=True):
+                for k, category in enumerate(categories or [""]):
+                    lines[", ".join(filter(None, (words, label, category)))] = own[..., k, group, :]
+        title = f"{'share' if categories else 'mean'} of {question.observed.name}"
+        title = f"{question.observed.name} per {question.per}" if question.per else title
+        return Curves(title, grids[: 1 + self._is_surface], lines, _words(self._fixed))
+
+
+def _words(settings: Sequence[Setting]) -> str:
+    return ", ".join(f"{s.column.name} = {level_label(s.value)}" for s in settings)
+
+
+def sample_for(effects: Sequence[Effect]) -> Batch | None:
+    """Rows that stand for the table in all of these, from one scan. They must share their by=.
+
+    There is none where each of many levels has its own draws, since all their rows are needed.
+    """
+    first, *others = (effect.sums for effect in effects)
+    if first.reader.draws.on_demand and not first.grouping.factors:
+        return None
+    reservoir, totals = Reservoir(_AT_THE_MEAN, 0), np.zeros(0)
+    for batch in first.batches(others):
+        groups, weights = first.grouping.numbers(batch), batch.total(first.weight * ONE)
+        if (count := len(first.grouping)) > MOST_LINES:
+            raise ModelError(f"by= makes over {MOST_LINES} lines. Choose a coarser column.")
+        totals = grown(totals, count) + np.bincount(groups, weights, count)
+        reservoir.add(batch, weights * totals.sum() / np.maximum(totals[groups], 1e-300))
+    sample, chances = reservoir.sample()
+    return None if first.reader.draws.on_demand else sample.scaled(1 / chances)

@@ -6,7 +6,7 @@ import base64
 import io
 import os
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from html import escape
@@ -14,15 +14,21 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from suffice.analysis.checks.checking import check
-from suffice.analysis.checks.loo import loo
-from suffice.analysis.checks.replicates import is_censored
+from suffice.analysis.checks.checking import Check, check
+from suffice.analysis.checks.loo import Loo, loo
+from suffice.analysis.checks.outcomes import is_binary
+from suffice.analysis.checks.replicates import Replicates, is_censored
+from suffice.analysis.estimates.questions import Question
 from suffice.analysis.evaluating import responses
-from suffice.analysis.plotting.plots import Plots, Truth, data_figure, rootogram_figure
+from suffice.analysis.plotting import of_rows, plots
+from suffice.analysis.plotting.curves import Effect, sample_for
+from suffice.analysis.plotting.plots import Plots, Truth
 from suffice.analysis.rows.grouping import Grouping, small_factors
 from suffice.analysis.rows.reading import Reader
-from suffice.errors import ModelError, printable
+from suffice.errors import ModelError, listing, printable
 from suffice.expr.nodes import columns_of
+from suffice.expr.separation import split_product
+from suffice.model.model import Model, Observation
 from suffice.results import report, views
 from suffice.writing import REPORT
 
@@ -31,8 +37,9 @@ if TYPE_CHECKING:
 
     from suffice.api.fit import Fit
 
-_MOST_EFFECTS = 6
+_MOST_EFFECTS = 12
 _MOST_CHECK_ROWS = 500
+_SHORT_TABLE = 12  # Rows. A longer one is folded.
 _HEAD = """<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -50,8 +57,10 @@ table { border-collapse: collapse; font-size: 13px; font-variant-numeric: tabula
 th, td { padding: .15rem .6rem; text-align: right; border-bottom: 1px solid #e6e9ee }
 td { overflow-wrap: normal } tbody th { text-align: left; font-weight: normal; vertical-align: top }
 .wide td:first-child { overflow-wrap: anywhere; min-width: 9rem }
-.warning, strong p { background: #fff4e5; border-left: 4px solid #d9730d; padding: .5rem .8rem;
-                     font-weight: normal }
+.warning { background: #fff4e5; border-left: 4px solid #d9730d; padding: .5rem .8rem }
+.passed { background: #eaf6ec; border-left: 4px solid #2e8b45; padding: .5rem .8rem }
+.about { color: #566173; margin: .1rem 0 }
+details { margin: .8rem 0 } summary { cursor: pointer; font-weight: 600 }
 figure { margin: 1.2rem 0 } figcaption { color: #566173; font-size: 13px } img { max-width: 100% }
 </style>
 """
@@ -61,9 +70,9 @@ def _text(words: str, kind: str = "") -> str:
     return f'<p class="{kind}">{escape(printable(words))}</p>'
 
 
-def _lines(lines: Sequence[str], warned: int) -> str:
-    """The last `warned` of them are warnings."""
-    return "".join(map(_text, lines, [""] * (len(lines) - warned) + ["warning"] * warned))
+def _folded(heading: str, parts: Iterable[str], is_open: bool = False) -> str:
+    opening = "<details open>" if is_open else "<details>"
+    return f"{opening}<summary>{heading}</summary>{''.join(parts)}</details>"
 
 
 def _table(table: pd.DataFrame) -> str:
@@ -78,7 +87,10 @@ def _figure(draw: Callable[[], Figure], caption: str) -> str:
     svg = io.BytesIO()
     with plt.ioff(), plt.rc_context({"svg.fonttype": "none"}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
-        figure = draw()
+        try:
+            figure = draw()
+        except ModelError as error:
+            return _text(f"A plot is left out: {error}", "about")
         try:
             figure.savefig(svg, format="svg", metadata={"Date": None})
         finally:
@@ -90,80 +102,140 @@ def _figure(draw: Callable[[], Figure], caption: str) -> str:
     )
 
 
-def _checks(reader: Reader) -> Iterator[str]:
-    checked = check(reader, None, None, reader.fit.run.settings.seed)
-    sample = checked.replicates
-    assert sample is not None
-    yield _lines(checked.verdict(), len(checked.problems)) + _table(checked.overall)
-    if len(checked.table) > len(checked.overall):
-        rest = _table(checked.table[:_MOST_CHECK_ROWS])
-        yield f"<details><summary>By group</summary>{rest}</details>"
-    for observed in sample.observations:
-        data = partial(data_figure, sample, observed, Grouping(small_factors(reader)[:1]))
-        if is_censored(observed):
-            yield _figure(data, f"Kaplan-Meier curves of {observed.name}, and the model's.")
-            continue
-        yield _figure(data, f"The data: {observed.name}.")
-        yield _figure(
-            partial(rootogram_figure, sample, observed),
-            f"Rootogram of {observed.name}. Where the model fits, the bars end at the axis.",
-        )
-
-
-def _effects(plots: Plots, reader: Reader, data: Any) -> Iterator[str]:
-    terms = (
-        [b.value for b in reader.model.blocks if not b.grouped] if reader.model.predictors else None
-    )
-    for observed in responses.observations(reader.model):
-        read = columns_of(*responses.expected(observed).exprs)
-        chosen = [c.name for c in (read if terms is None else columns_of(*terms)) if c in read]
-        for name in chosen[:_MOST_EFFECTS]:
-            try:
-                yield _figure(
-                    partial(plots.effect, name, data=data, response=observed.name),
-                    f"The average of {observed.name} with {name} set in every row, and its 95% "
-                    "interval.",
-                )
-            except ModelError as error:
-                yield _text(f"No plot of {name}: {error}")
-
-
-def _cross_validation(fit: Fit, data: Any) -> Iterator[str]:
-    scores = loo(fit, data, None)
-    yield _lines(repr(scores).splitlines(), min(scores.high_k, 1))
-
-
-def _as_far_as_possible(section: Iterator[str]) -> Iterator[str]:
+def _attempt[T](work: Callable[[], T]) -> T | ModelError:
     try:
-        yield from section
+        return work()
     except ModelError as error:
-        yield _text(f"Not computed: {error}")
+        return error
 
 
-def _draws(fit: Fit, plots: Plots, truth: Truth) -> Iterator[str]:
-    marked = " Red diamonds mark the true values." * bool(truth)
-    yield _figure(lambda: plots.forest(truth=truth), f"Means, with 50% and 95% intervals.{marked}")
-    yield _figure(lambda: plots.posterior(truth=truth), f"The posterior, by term.{marked}")
+def _verdict(fit: Fit, checked: Check | ModelError, scores: Loo | ModelError) -> Iterator[str]:
+    problems = [*fit.problems, *(checked.problems if isinstance(checked, Check) else ())]
+    lines = repr(scores).splitlines() if isinstance(scores, Loo) else [f"No LOO: {scores}"]
+    if isinstance(scores, Loo) and scores.high_k:
+        problems.append(lines.pop().removeprefix("Warning: "))
+    if not problems:
+        fits = ", and no check finds a misfit large enough to matter"
+        yield _text(f"All diagnostics pass{fits if isinstance(checked, Check) else ''}.", "passed")
+    yield from (_text(f"Warning: {problem}", "warning") for problem in dict.fromkeys(problems))
+    findings = checked.findings if isinstance(checked, Check) else [f"Not checked: {checked}"]
+    notes = (f"Note: {note}" for note in fit.notes)
+    yield from (_text(words, "about") for words in (*notes, *findings, " ".join(lines)))
+
+
+def _beside_the_rows(sample: Replicates, observed: Observation) -> Iterator[str]:
+    name, grouping = observed.name, Grouping(small_factors(sample.reader)[:1])
+    data = partial(plots.data_figure, sample, observed, grouping)
+    if is_censored(observed):
+        yield _figure(data, f"Kaplan-Meier curves of {name}, and the model's.")
+    elif is_binary(observed):
+        yield _figure(
+            lambda: of_rows.calibration(plots.calibrated(sample.reader, name)),
+            f"Calibration of {name}, where the 95% intervals of a good fit cross the line.",
+        )
+    elif observed.distribution.discrete:
+        yield _figure(
+            partial(plots.rootogram_figure, sample, observed),
+            f"Rootogram of {name}. Where the model fits, the bars end at the axis.",
+        )
+    else:
+        yield _figure(
+            partial(plots.density_figure, sample, observed),
+            f"The density of {name}. Where the model fits, it lies among those of the replicates.",
+        )
+    if not (is_censored(observed) or is_binary(observed)):
+        yield _folded(f"The data: {escape(printable(name))}", [_figure(data, f"The data: {name}.")])
+
+
+def _checks(checked: Check | ModelError) -> Iterator[str]:
+    if isinstance(checked, Check) and (sample := checked.replicates):
+        for observed in sample.observations:
+            yield from _beside_the_rows(sample, observed)
+        yield _table(checked.overall)
+        if (count := len(checked.table)) > len(checked.overall):
+            cut = f", the first {_MOST_CHECK_ROWS} of {count:,}" if count > _MOST_CHECK_ROWS else ""
+            yield _folded(f"The checks by group{cut}", [_table(checked.table[:_MOST_CHECK_ROWS])])
+
+
+def _plotted(model: Model, observed: Observation) -> list[tuple[str, ...]]:
+    """The columns of each plot. Those of a surface, or of a curve and its factor, go together."""
+    read = columns_of(*responses.expected(observed).exprs)
+    terms = [block for block in model.blocks if not block.grouped]
+    own = [columns_of(b.value) if b.curve else [c] for b in terms for c in columns_of(b.value)]
+    pairs = [columns for columns in own if len(columns) == 2 and set(columns) <= set(read)]
+    paired = {column: pair for pair in reversed(pairs) for column in pair}
+    others = [b.value for b in model.blocks if b.grouped] + [p.offset for p in model.predictors]
+    others += columns_of(split_product(responses.expected(observed).exprs[0])[0]) if terms else []
+    singles = [c for c in read if c not in columns_of(*others)]
+    ordered = [c for c in (*columns_of(*(b.value for b in terms)), *singles) if c in read]
+    every = [*(paired.get(column, [column]) for column in ordered), *pairs]
+    return list({frozenset(x): tuple(c.name for c in x) for x in every}.values())
+
+
+def _effects(reader: Reader, checked: Check | ModelError) -> Iterator[str]:
+    known = checked.replicates.batch if isinstance(checked, Check) and checked.replicates else None
+    for observed in responses.observations(reader.model):
+        if isinstance(every := _attempt(partial(_plotted, reader.model, observed)), ModelError):
+            yield _text(f"No plots of {observed.name}: {every}", "about")
+            continue
+        question, effects = (
+            Question(reader, response=observed.name),
+            dict[tuple[str, ...], Effect](),
+        )
+        while every and len(effects) < _MOST_EFFECTS:
+            names = every.pop(0)
+            if isinstance(
+                effect := _attempt(partial(Effect, question, names, None, known)), Effect
+            ):
+                effects[names] = effect
+            elif len(names) > 1:
+                every[:0] = [(name,) for name in names]
+            else:
+                yield _text(f"No plot of {names[0]}: {effect}", "about")
+        sample = sample_for(list(effects.values())) if effects else None
+        for names, effect in effects.items():
+            yield _figure(
+                partial(plots.effect_figure, effect, sample),
+                f"The average of {observed.name} with {listing(names)} set in every row, and its "
+                "95% interval.",
+            )
+        if left := list(dict.fromkeys(name for names in every for name in names)):
+            yield _text(f"Not drawn: {listing(left, 100)}. Use fit.plot.effect().", "about")
+
+
+def _parameters(fit: Fit, overview: report.Overview, data: Any, truth: Truth) -> Iterator[str]:
+    marked, own = " Red diamonds mark the true values." if truth else "", Plots(fit)
+    yield _figure(lambda: own.forest(truth=truth), f"Means, with 50% and 95% intervals.{marked}")
+    table = report.as_html(replace(overview, heading=[], notes=[], problems=[]))
+    is_short = len(overview.labels) <= _SHORT_TABLE
+    yield _folded("The summary", [f'<div class="wide">{printable(table)}</div>'], is_short)
+    caption = f"Each density is scaled to its own peak. A flat prior has little say.{marked}"
+    priors = _figure(lambda: own.prior(truth=truth, data=data), caption)
+    yield _folded("Priors beside the posterior", [priors])
     if fit.run.settings.has_chains:
-        yield _figure(plots.trace, "Traces. The chains should overlap, with no trend.")
+        yield _folded("Traces", [_figure(own.trace, "The chains should overlap, with no trend.")])
     if fit.losses is not None:
-        yield _figure(plots.losses, "SVI's losses, which should have levelled off.")
+        yield _folded("Losses", [_figure(own.losses, "SVI's losses should have levelled off.")])
 
 
 def write_report(fit: Fit, path: str | os.PathLike[str], data: Any, truth: Truth) -> None:
     REPORT.check(path)
-    plots, reader = Plots(fit), Reader.of_fitted(fit, data)
-    sections = {
-        "Does the model fit?": _as_far_as_possible(_checks(reader)),
-        "Effects": _effects(plots, reader, data),
-        "Leaving one row out": _as_far_as_possible(_cross_validation(fit, data)),
-        "Parameters": _draws(fit, plots, truth),
-    }
-    title = escape(printable(fit.model.describe().splitlines()[0]))
+    plots.require_matplotlib()
+    plots.known_values(fit, truth)
+    reader, overview = Reader.of_fitted(fit, data), views.overview(fit)
+    checked = _attempt(partial(check, reader, None, None, fit.run.settings.seed))
+    scores = _attempt(partial(loo, fit, data, None))
+    title = escape(printable(overview.heading[0]))
     parts = [_HEAD, f"<title>{title}</title>", f"<h1>{title}</h1>"]
-    overview = views.overview(fit)
-    summary = report.as_html(replace(overview, heading=overview.heading[1:]))
-    parts.append(f'<div class="wide">{printable(summary)}</div>')
+    parts += [
+        *(_text(line, "about") for line in overview.heading[1:]),
+        *_verdict(fit, checked, scores),
+    ]
+    sections = {
+        "Does the model fit?": _checks(checked),
+        "Effects": _effects(reader, checked),
+        "Parameters": _parameters(fit, overview, data, truth),
+    }
     for heading, section in sections.items():
         if body := list(section):
             parts += [f"<h2>{heading}</h2>", *body]

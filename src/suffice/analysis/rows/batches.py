@@ -36,14 +36,9 @@ class Batch(Keyed):
         keys = {key: values.take(chosen) for key, values in self.keys.items()}
         return Batch(keys, self.rows[chosen], {s: v[chosen] for s, v in self.sums.items()})
 
-    def thinned(self, count: int) -> "Batch":
-        """About so many of the entries, drawn by their rows, and scaled to stand for them all."""
-        if len(self) <= count:
-            return self
-        chances = np.minimum(self.rows * (count / self.rows.sum()), 1)
-        kept = np.random.default_rng(0).random(len(self)) < chances
-        some, scale = self.take(kept), 1 / chances[kept]
-        return Batch(some.keys, some.rows * scale, {s: v * scale for s, v in some.sums.items()})
+    def scaled(self, factors: Array) -> "Batch":
+        """With each entry standing for so many times its rows."""
+        return Batch(self.keys, self.rows * factors, {s: v * factors for s, v in self.sums.items()})
 
     def joined(self, other: "Batch") -> "Batch":
         return Batch(
@@ -60,11 +55,15 @@ def _split(summand: Expr, keys: Collection[Expr]) -> tuple[Expr, Expr]:
     return product(fixed), product(factor for factor in factors if factor not in fixed)
 
 
-def _query(keys: Iterable[Expr], summands: Iterable[Expr], where: Expr, grouped: bool) -> Query:
+def fewest(keys: Iterable[Expr]) -> list[Expr]:
     """It leaves to NumPy whatever follows from the columns that are keys."""
     keys = list(dict.fromkeys(keys))
     columns = {key for key in keys if isinstance(key, Data)}
-    asked = tuple(key for key in keys if key in columns or not follows_from(columns, key))
+    return [key for key in keys if key in columns or not follows_from(columns, key)]
+
+
+def _query(keys: Iterable[Expr], summands: Iterable[Expr], where: Expr, grouped: bool) -> Query:
+    asked = tuple(fewest(keys))
     sums = dict.fromkeys(_split(summand, asked)[1] for summand in summands)
     return Query(asked, tuple(s for s in sums if s is not ONE), where, grouped)
 
@@ -77,9 +76,11 @@ def _batch(query: Query, table: pa.Table) -> Batch:
     )
 
 
-def in_order(engine: Engine, keys: Iterable[Expr], where: Expr) -> Iterator[Batch]:
-    """One entry for each row."""
-    query = _query(keys, (), where, grouped=False)
+def each_row(
+    engine: Engine, keys: Sequence[Expr], summands: Sequence[Expr], where: Expr
+) -> Iterator[Batch]:
+    """One entry for each row, in the table's order."""
+    query = _query(keys, summands, where, grouped=False)
     return (_batch(query, table) for table in stream(engine, query, _SORTED_TOGETHER))
 
 
@@ -110,5 +111,5 @@ def from_cells(layout: Layout, keys: Sequence[Expr], summands: Sequence[Expr]) -
         if (totals := cell_totals(layout, summand)) is None:
             return None
         sums[layout.model.weight * summand] = totals
-    exact = {key: layout.values.exact(key) for key in keys}
+    exact = {key: layout.values.exact(key) for key in fewest(keys)}
     return Batch(exact, layout.cells.counts.astype(float), sums)

@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from suffice.analysis.evaluating.draws import Draws
 from suffice.analysis.evaluating.evaluation import RowValues
 from suffice.analysis.evaluating.new_levels import NewLevels
-from suffice.analysis.rows.batches import Batch, distinct
+from suffice.analysis.rows.batches import Batch, distinct, each_row
 from suffice.analysis.rows.sources import PASS_DATA, SourceGone, open_rows, own_source
 from suffice.collapsing.codes import combine
 from suffice.collapsing.keys import follows_from, in_sql, is_op, keys_in
@@ -24,6 +25,8 @@ from suffice.errors import ColumnError, DataError, listing, suggestion
 from suffice.expr import functions as f
 from suffice.expr.arrays import Array
 from suffice.expr.nodes import ROWS, Data, Expr, Text, columns_of, walk
+from suffice.expr.operations import kind_of
+from suffice.model.labels import Labels
 from suffice.model.model import Model, RowCheck, subject
 from suffice.model.plates import Axis, Factor, Plate, level_label
 from suffice.model.schema import Column, Schema
@@ -171,10 +174,23 @@ class Reader:
             self._codes[name] = {labels: code for code, labels in enumerate(combinations)}
         return self._codes[name]
 
+    def _plain_codes(self, axis: Axis, batch: Batch) -> Array | None:
+        """Without a string in Python for each, if there are many ids and all of them are known."""
+        labels, (factor, *others) = self.origin.axes[axis_name(axis)].labels, axis.factors
+        if others or factor.labels or not isinstance(labels, Labels):
+            return None
+        if kind_of(factor.value) not in ("integer", "text") or len(batch) < len(labels) / 100:
+            return None
+        codes = pc.index_in(batch.exact(factor.value).cast(pa.string()), value_set=labels.array)
+        return None if codes.null_count else np.asarray(codes, dtype=np.int64)
+
     def _positions(self, plate: Plate, batch: Batch) -> Array:
         """A new level lies past the reference level's place, by its number."""
         levels, codes = self.origin.levels, []
         for axis in plate.axes:
+            if (plain := self._plain_codes(axis, batch)) is not None:
+                codes.append(plain)
+                continue
             (found, which), known = self._levels(axis, batch), self._known(axis)
             codes.append(np.array([known.get(labels, -1) for labels in found])[which])
             if (codes[-1] < 0).any() and not (self._new_levels and self._is_group(plate, axis)):
@@ -293,7 +309,10 @@ def _own_rows(reader: Reader) -> Iterator[None]:
 
 
 def scan_together(
-    readers: Sequence[Reader], keys: Sequence[Expr], summands: Sequence[Expr] = ()
+    readers: Sequence[Reader],
+    keys: Sequence[Expr],
+    summands: Sequence[Expr] = (),
+    in_order: bool = False,
 ) -> Iterator[Batch]:
     """One scan of the first reader's table, in which every fit should find the same rows."""
     first, takers = readers[0], [_Fingerprinter(reader) for reader in readers]
@@ -304,7 +323,8 @@ def scan_together(
         everyone = flag_keys([f.all_of(usable)]) if len(set(usable)) > 1 else []
         keys = [*keys, *keys_in(*(m for w in takers for m in w.marks)), *everyone]
         summands = [*summands, *(s for w in takers for s in w.summands.values())]
-        for batch in distinct(first.source.engine, keys, summands, f.any_of(usable)):
+        read = each_row if in_order else distinct
+        for batch in read(first.source.engine, keys, summands, f.any_of(usable)):
             if any(batch(key).any() for key in everyone):
                 raise OtherRows("the models leave out different rows of it")
             for taker in takers:

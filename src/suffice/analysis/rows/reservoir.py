@@ -44,3 +44,12 @@ class Reservoir:
         if self._threshold <= 0:
             return self._batch, np.ones(len(self._batch))
         return self._batch, np.minimum(self._sizes / self._threshold, 1)
+
+
+def chances_of(sizes: Array, count: int, seed: int) -> Array:
+    """The same sampling, of things that are all at hand. One that is not drawn gets 0."""
+    priorities = sizes / (1 - np.random.default_rng([seed, 2]).random(len(sizes)))
+    if np.count_nonzero(sizes) <= count:
+        return np.where(sizes > 0, 1.0, 0.0)
+    threshold = np.partition(priorities, -count - 1)[-count - 1]
+    return np.asarray(np.minimum(sizes / threshold, 1) * (priorities > threshold))
