@@ -54,7 +54,9 @@ def negbinomial(y, mean, shape):
 
 
 def tweedie(y, mean, p):
-    return 2 * (y ** (2 - p) / (1 - p) / (2 - p) - y * mean ** (1 - p) / (1 - p) + mean ** (2 - p) / (2 - p))
+    return 2 * (
+        y ** (2 - p) / (1 - p) / (2 - p) - y * mean ** (1 - p) / (1 - p) + mean ** (2 - p) / (2 - p)
+    )
 
 
 DEVIANCES = {
