@@ -421,3 +421,29 @@ def test_where_it_does_not_apply_the_fit_says_why():
     fit = sf.fit(sf.program(text), ROWS, seed=1, draws=50, warmup=50)
     assert fit.certificate is None
     assert "a parameter bounds the response" in str(fit)
+
+
+@pytest.mark.parametrize("values", [60, 10**6])
+def test_splines_of_few_values_or_many_have_the_posterior_of_newtons_method(rng, values):
+    """Few values are held as a table. One spline also lies in the formula of a second parameter."""
+    n = 120_000
+    age, x, g = rng.integers(values, size=n) / values, rng.normal(size=n), rng.integers(40, size=n)
+    powers = np.c_[age, age**2, age**3]
+    y = rng.normal(powers @ [1, -2, 1.5] + 0.3 * x + g / 40, np.exp(0.5 * age - 0.3 * age**3))
+    cubic = "age + I(age^2) + I(age^3)"
+    fit = sf.fit(
+        f"y ~ {cubic} + x + factor(g)",
+        {"age": age, "x": x, "g": g, "y": y},
+        sigma=f"~ {cubic} + x",
+        seed=1,
+    )
+    design, spread = np.c_[powers, x, np.eye(40)[g]], np.c_[np.ones(n), powers, x]
+    logs = np.zeros(5)
+    for _ in range(12):
+        scaled = design / np.exp(spread @ logs)[:, None]
+        best = np.linalg.solve(scaled.T @ scaled, scaled.T @ (y / np.exp(spread @ logs)))
+        squares = ((y - design @ best) / np.exp(spread @ logs)) ** 2
+        logs += np.linalg.solve(2 * spread.T @ spread, spread.T @ (squares - 1))
+    sds = [np.sqrt(np.linalg.inv(x.T @ x).diagonal()) for x in (scaled, spread * 2**0.5)]
+    assert fit.certificate
+    assert_matches(fit, {"I(age^2)": (best[1], sds[0][1]), "sigma_I(age^3)": (logs[3], sds[1][3])})

@@ -1,7 +1,7 @@
 """Cells, or rows, as the values of their keys."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -16,6 +16,7 @@ from suffice.expr.operations import kind_of
 from suffice.threads import in_parallel
 
 _PART = 32_768
+_FEWEST_IN_TABLE, _MOST_IN_TABLE = 3, 256  # Columns, and values.
 
 
 @dataclass(frozen=True)
@@ -51,31 +52,48 @@ class Keyed:
     def _remembered(self) -> dict[Expr, Array]:
         return {}
 
+    def _by_keys(self, exprs: Iterable[Expr]) -> dict[tuple[Expr, ...], list[Expr]]:
+        alike = defaultdict(list)
+        for expr in dict.fromkeys(exprs):
+            if follows_from(self.known, expr):
+                read = tuple(n for n in walk([expr], self.known.__contains__) if n in self.known)
+                alike[read].append(expr)
+        return alike
+
+    @cached_property
+    def _encoded(self) -> dict[Expr, tuple[Array, Array] | None]:
+        return {}
+
+    def _few_values(self, key: Expr, *others: Expr) -> tuple[Array, Array] | None:
+        """The distinct values of one key, if they are few, and which each entry has."""
+        if not others and key not in self._encoded:
+            self._encoded[key] = None
+            if len(np.unique(self.known[key][:_PART])) < _PART / 4:
+                encoded = pa.array(self.known[key]).dictionary_encode()
+                self._encoded[key] = (
+                    np.asarray(encoded.dictionary),
+                    np.asarray(encoded.indices, np.intp),
+                )
+        return None if others else self._encoded[key]
+
+    def tables(self, exprs: Iterable[Expr]) -> Iterator[tuple[list[Expr], Array, Array]]:
+        """Each set of these that reads one key of few values, its values × exprs, and the codes."""
+        for read, own in self._by_keys(exprs if len(self) > _PART else ()).items():
+            found = self._few_values(*read) if read and len(own) >= _FEWEST_IN_TABLE else None
+            if found and len(found[0]) <= _MOST_IN_TABLE:
+                yield own, _in_parts(own, {read[0]: found[0]}).T, found[1]
+
     def remember(self, exprs: Iterable[Expr]) -> None:
         """Work out together, and keep, those of these that follow from the keys.
 
         The columns of a spline share most of their work, and its variable often has few values.
         """
-        alike: dict[tuple[Expr, ...], list[Expr]] = defaultdict(list)
-        for expr in dict.fromkeys(exprs) if len(self) > _PART else ():
-            if expr.args and expr not in self._remembered and follows_from(self.known, expr):
-                alike[
-                    tuple(n for n in walk([expr], self.known.__contains__) if n in self.known)
-                ].append(expr)
-        for read, own in alike.items():
-            known, codes = {node: self.known[node] for node in read}, None
-            if (
-                len(read) == 1
-                and len(own) > 1
-                and len(np.unique(known[read[0]][:_PART])) < _PART / 4
-            ):
-                encoded = pa.array(known[read[0]]).dictionary_encode()
-                known, codes = (
-                    {read[0]: np.asarray(encoded.dictionary)},
-                    np.asarray(encoded.indices),
-                )
+        wanted = [x for x in exprs if x.args and x not in self._remembered and len(self) > _PART]
+        for read, own in self._by_keys(wanted).items():
+            found = self._few_values(*read) if read and len(own) > 1 else None
+            known = {read[0]: found[0]} if found else {node: self.known[node] for node in read}
             for expr, values in zip(own, _in_parts(own, known), strict=True):
-                self._remembered[expr] = values if codes is None else values.take(codes)
+                self._remembered[expr] = values.take(found[1]) if found else values
 
     def exact(self, expr: Expr) -> pa.Array:
         """With its own type, so that text stays text and a 64-bit id keeps its last digits."""

@@ -1,14 +1,14 @@
 """A design matrix as blocks, whose cost follows its terms and not its columns.
 
 Numeric terms are one dense block, multiplied by BLAS. A factor is an indexed block, in which a row
-holds one level and perhaps a number. The rows lie in chunks, which all the cores share.
+holds one level and perhaps a number. So is a spline of a variable with few values, such as an age,
+whose columns are held once for each value. The rows lie in chunks, which all the cores share.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import accumulate
-from typing import Any
+from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from suffice.expr.arrays import Array
 from suffice.threads import in_parallel
 
 _CHUNK = 32_768
-_FEW_GROUPS = 24
+_FEW_GROUPS, _FEW_COLUMNS = 24, 3
 _WEAK = 1e-7  # Of an eigenvalue of the scaled cross-products, below which it has few digits left.
 
 
@@ -25,49 +25,109 @@ class Indexed:
     index: Array  # An index of `levels` is a reference level, which has no column.
     levels: int
     numeric: Array | None = None
+    coding: Array | None = None  # levels × columns, unless each level is a column.
+
+    @property
+    def width(self) -> int:
+        return self.levels if self.coding is None else self.coding.shape[1]
+
+    def among(self, rows: slice) -> "Indexed":
+        numeric = None if self.numeric is None else self.numeric[rows]
+        return replace(self, index=self.index[rows], numeric=numeric)
+
+    def coded(self, by_level: Array) -> Array:
+        """From levels to columns, along the last axis."""
+        return by_level if self.coding is None else np.asarray(by_level @ self.coding)
+
+    def weighted(self, weights: Array) -> Array:
+        return weights if self.numeric is None else weights * self.numeric
+
+    def sums(self, values: Array) -> Array:
+        return np.bincount(self.index, self.weighted(values), self.levels + 1)[:-1]
+
+    def sums_by(self, groups: Array, count: int, values: Array) -> Array:
+        """groups × columns"""
+        pairs, size = groups * (self.levels + 1) + self.index, count * (self.levels + 1)
+        return self.coded(
+            np.bincount(pairs, self.weighted(values), size).reshape(count, -1)[:, :-1]
+        )
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Chunk:
     rows: slice
     dense: Array  # columns × rows
-    sparse: Any  # rows × columns, with one entry in each row for each indexed block; or None.
+    indexed: Sequence[Indexed]
+
+    @cached_property
+    def spans(self) -> list[slice]:
+        """The columns of each indexed block."""
+        ends = accumulate((block.width for block in self.indexed), initial=len(self.dense))
+        return [slice(*pair) for pair in pairwise(ends)]
 
     def times(self, coefficients: Array) -> Array:
         """From draws × columns to draws × rows."""
-        split = len(self.dense)
-        values = coefficients[:, :split] @ self.dense
-        if self.sparse is not None:
-            values += (self.sparse @ coefficients[:, split:].T).T
+        values = coefficients[:, : len(self.dense)] @ self.dense
+        for block, span in zip(self.indexed, self.spans, strict=True):
+            own = coefficients[:, span]
+            padded = np.c_[
+                own if block.coding is None else own @ block.coding.T, np.zeros(len(own))
+            ]
+            values += block.weighted(padded.take(block.index, axis=1))
         return np.asarray(values)
 
     def sums(self, values: Array) -> Array:
         """From draws × rows to draws × columns."""
-        dense = values @ self.dense.T
-        return dense if self.sparse is None else np.c_[dense, (self.sparse.T @ values.T).T]
+        return np.hstack([values @ self.dense.T, *(_by_column(b, values) for b in self.indexed)])
 
-    def _weighted(self, weights: Array) -> Any:
-        data = (self.sparse.data.reshape(len(weights), -1) * weights[:, None]).ravel()
-        return type(self.sparse)((data, self.sparse.indices, self.sparse.indptr), self.sparse.shape)
+    def _scaled(self, weights: Array) -> Array:
+        """The dense columns times the weights, laid out for `_by_column`."""
+        many = self.indexed and len(self.dense) > _FEW_COLUMNS
+        return np.asarray(np.multiply(self.dense, weights, order="F" if many else "K"))
 
     def cross(self, weights: Array, other: "Chunk") -> Array:
         """Its transpose, times the weights, times the other."""
-        if other is self and self.sparse is None and (sign := _one_sign(weights)):
+        if other is self and not self.indexed and (sign := _one_sign(weights)):
             scaled = self.dense * np.sqrt(sign * weights)
             return np.asarray(sign * (scaled @ scaled.T))  # BLAS halves the work for this form.
-        top = other.sums(self.dense * weights)
-        if self.sparse is None:
-            return top
-        weighted = self._weighted(weights).T
-        left = top[:, len(self.dense) :].T if other is self else weighted @ other.dense.T
-        right = [] if other.sparse is None else [(weighted.tocsr() @ other.sparse).toarray()]
-        return np.vstack([top, np.hstack([left, *right])])
+        top = other.sums(self._scaled(weights))
+        found = np.pad(top, [(0, sum(block.width for block in self.indexed)), (0, 0)])
+        scaled = None if other is self or not self.indexed else other._scaled(weights)
+        for a, (block, span) in enumerate(zip(self.indexed, self.spans, strict=True)):
+            own = block.weighted(weights)
+            left = top[:, span] if scaled is None else _by_column(block, scaled)
+            found[span, : len(other.dense)] = left.T
+            for b, (second, columns) in enumerate(zip(other.indexed, other.spans, strict=True)):
+                if other is self and b < a:
+                    found[span, columns] = found[columns, span].T
+                elif second is block and block.coding is None:
+                    np.fill_diagonal(found[span, columns], block.sums(own))
+                elif second is block:
+                    found[span, columns] = block.coded(block.coded(np.diag(block.sums(own))).T)
+                else:
+                    pairs = second.sums_by(block.index, block.levels + 1, own)[:-1]
+                    found[span, columns] = block.coded(pairs.T).T
+        return found
 
-    def grouped(self, members: Any) -> Array:
-        """groups × columns, from a sparse matrix of groups × rows."""
-        right = [] if self.sparse is None else [(members @ self.sparse).toarray()]
-        few = members.shape[0] <= _FEW_GROUPS
-        return np.hstack([(members.toarray() if few else members) @ self.dense.T, *right])
+    def grouped(self, groups: Array, count: int, weights: Array) -> Array:
+        """groups × columns"""
+        dense = _by_column(Indexed(groups, count, weights), self.dense).T
+        return np.hstack(
+            [dense, *(block.sums_by(groups, count, weights) for block in self.indexed)]
+        )
+
+
+def _by_column(block: Indexed, values: Array) -> Array:
+    """From any × rows to any × its columns."""
+    if len(values) <= _FEW_COLUMNS:
+        return block.coded(np.stack([block.sums(own) for own in values]))
+    from scipy.sparse import csc_array
+
+    size = len(block.index)
+    entries = block.weighted(np.ones(size)), block.index, np.arange(size + 1)
+    members = csc_array(entries, (block.levels + 1, size))
+    few = block.levels <= _FEW_GROUPS and not values.flags.f_contiguous  # It saves a transpose.
+    return block.coded(((members.toarray() if few else members) @ values.T)[:-1].T)
 
 
 def _one_sign(values: Array) -> int:
@@ -98,31 +158,18 @@ class BlockMatrix:
         widest: int = 0,
     ) -> None:
         """Matrices that are to be multiplied need the same `widest`, which sizes their chunks."""
-        from scipy.sparse import csr_array
-
-        *starts, levels = accumulate((block.levels for block in indexed), initial=0)
-        self.size, self.width, self.indexed = size, 1 + len(numeric) + levels, indexed
+        self.size, self.width = size, 1 + len(numeric) + sum(block.width for block in indexed)
+        self.factors = [block for block in indexed if block.coding is None]  # They must be last.
         # Each chunk's cross-products are a dense matrix, which must not cost more than its rows.
         self._step = step = int(np.clip((widest or self.width) ** 2 // 128 * 8, _CHUNK, 65_536))
 
         def chunk(start: int) -> Chunk:
             rows = slice(start, min(start + step, size))
-            dense = np.ones((1 + len(numeric), count := rows.stop - start))
+            dense = np.empty((1 + len(numeric), rows.stop - start))
+            dense[0] = 1
             for column, values, centre in zip(dense[1:], numeric, centres, strict=True):
                 np.subtract(values[rows], centre, out=column)
-            columns = np.empty((count, len(indexed)), dtype=np.int32)
-            data = np.empty(columns.shape)
-            for k, (block, first) in enumerate(zip(indexed, starts, strict=True)):
-                inside = block.index[rows] < block.levels
-                columns[:, k] = first + block.index[rows] * inside
-                data[:, k] = inside if block.numeric is None else inside * block.numeric[rows]
-            ends = np.arange(count + 1, dtype=np.int32) * len(indexed)
-            sparse = (
-                csr_array((data.ravel(), columns.ravel(), ends), (count, levels))
-                if indexed
-                else None
-            )
-            return Chunk(rows, dense, sparse)
+            return Chunk(rows, dense, [block.among(rows) for block in indexed])
 
         self._chunk = chunk
 
@@ -141,13 +188,11 @@ class BlockMatrix:
 
     def grouped(self, groups: Array, count: int, weights: Array) -> Array:
         """The weighted sum of each group's rows."""
-        from scipy.sparse import csc_array
 
         def work(chunk: Chunk) -> tuple[Array, Array]:
             present = np.bincount(groups[chunk.rows], minlength=count) > 0
             own = (np.cumsum(present) - 1)[groups[chunk.rows]]
-            members = csc_array((weights[chunk.rows], own, np.arange(len(own) + 1)))
-            return present, chunk.grouped(members.tocsr())
+            return present, chunk.grouped(own, int(present.sum()), weights[chunk.rows])
 
         sums = np.zeros((count, self.width))
         for present, part in self.each(work):

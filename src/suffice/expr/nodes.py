@@ -6,7 +6,7 @@ Nodes are interned, so equal expressions are one object and comparing or hashing
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from threading import Lock
 from typing import Any, Literal
@@ -234,16 +234,18 @@ def walk(roots: Iterable[Expr], stop: Callable[[Expr], bool] | None = None) -> l
     """Every node once, arguments first. A node that meets `stop` is listed but not entered."""
     order: list[Expr] = []
     seen: set[Expr] = set()
-    stack = [(root, False) for root in reversed(list(roots))]
+    stack: list[tuple[Expr | None, Iterator[Expr]]] = [(None, iter(list(roots)))]
     while stack:
-        node, entered = stack.pop()
-        if entered:
-            order.append(node)
-        elif node not in seen:
-            seen.add(node)
-            stack.append((node, True))
-            if stop is None or not stop(node):
-                stack.extend((arg, False) for arg in reversed(node.args))
+        for node in stack[-1][1]:
+            if node not in seen:
+                seen.add(node)
+                if not (stop and stop(node)) and node.args:
+                    stack.append((node, iter(node.args)))
+                    break
+                order.append(node)
+        else:
+            if (done := stack.pop()[0]) is not None:
+                order.append(done)
     return order
 
 

@@ -104,7 +104,9 @@ def lay_over(planner: Planner, cells: Cells, source: Source | None = None) -> Co
                 raise _for_another(f"{reason}.")
         if not waiting:
             return Collapsed(Layout(plan.within(cells.signature.holds), cells), learnt, source)
-        learnt[waiting[0].name] = waiting[0].learn(FromCells(plan, cells))
+        summaries = FromCells(plan, cells)
+        ready = [waiting[0], *(c for c in waiting[1:] if not c.inner and can_wait(plan, c))]
+        learnt |= {constant.name: constant.learn(summaries) for constant in ready}
 
 
 def scan_cells(

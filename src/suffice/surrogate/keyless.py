@@ -8,7 +8,7 @@ are. What is left of the cubic remainder is mostly linear in the posterior, so t
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from itertools import combinations_with_replacement, product
+from itertools import combinations_with_replacement
 from typing import Any, Self
 
 import numpy as np
@@ -16,14 +16,14 @@ import numpy as np
 from suffice.collapsing.codes import combine
 from suffice.collapsing.matrix import Chunk
 from suffice.collapsing.row_model import NotApplicable
-from suffice.compile.kernel import Kernel, evaluate_natively
+from suffice.compile.kernel import evaluate_natively
 from suffice.expr import functions as f
 from suffice.expr.arrays import Array, Bindings
 from suffice.expr.derivatives import differentiable, gradient
 from suffice.expr.nodes import ONE, ROWS, TRUE, Dot, Expr, Gather, Param, Sum, const
 from suffice.expr.rewrites import substitute
-from suffice.expr.separation import without_constants
 from suffice.families.distribution import COUNT, Squares
+from suffice.surrogate.at_draws import AtDraws
 from suffice.surrogate.certificate import MOST_ERROR
 from suffice.surrogate.expansion import LADDER, Expansion, Fineness, Point
 from suffice.surrogate.pools import MeanRows, Pools, least_informed, pooled, with_margins
@@ -32,8 +32,8 @@ from suffice.surrogate.resampling import MOST_SPREAD
 from suffice.threads import in_parallel
 
 _PILOT = 4_096
-_DRAWS = 32  # At one time, so that their predictors stay in the cache.
 _PAIRS = 16
+_GOOD = 0.7  # Of the limit. So few pairs put an error out by a fifth.
 _INFORMED = 50  # A level with this curvature is near enough to quadratic for the search.
 _BINNED_POOLS, _BINS = 1_000, (8, 200)  # To aim for, and the residual's least and most bins.
 _FEWEST_ROWS = 32  # With fewer, the kernel would be compiled again as a plain loop.
@@ -155,7 +155,7 @@ class HeldCells:
         self._derivatives = [density, *first, *second]
         self._wide = [k for k, slot in enumerate(self.slots) if slot.matrix.width > 1]
         self._all_chunks = list(zip(*(slot.matrix.chunks for slot in self.slots), strict=True))
-        self._kernels: dict[int, Kernel] = {}
+        self._at_draws = AtDraws(predictors)
 
     def _chunks(self, k: int) -> list[Chunk]:
         return list(self._all_chunks[k])
@@ -226,7 +226,7 @@ class HeldCells:
     def _mean_rows(self, pools: Pools) -> list[MeanRows]:
         pairs = zip(pools.means, self.slots, strict=True)
         return [
-            MeanRows(means, slot.matrix.indexed, pools.weights)
+            MeanRows(means, slot.matrix.factors, pools.weights * (pools.counts > 0))
             for means, slot in pairs
             if len(means)
         ]
@@ -245,13 +245,13 @@ class HeldCells:
             4.0 * np.bincount(groups),
         )
         if len(kept) and len(self._wide) == 1 and not splits.any():
-            indexed = self.slots[self._wide[0]].matrix.indexed
+            indexed = self.slots[self._wide[0]].matrix.factors
             pools = with_margins(pools, self._wide[0], indexed, groups, made.averaging)
             most = np.pad(
                 most, (0, len(pools.weights) - len(most)), constant_values=4.0 * len(groups)
             )
         rows = self._mean_rows(pools)
-        chunks = [Chunk(slice(None), np.ascontiguousarray(m.matrix.T), None) for m in rows]
+        chunks = [Chunk(slice(None), m.matrix.T, ()) for m in rows]
         own = self._rowwise(chunks, pools.inputs, x)
         weights = np.clip(pools.weights / self._averaging(own), -most, most)
         value, slopes, hessian = self._sums(chunks, own * weights, x)
@@ -341,8 +341,8 @@ class HeldCells:
             return self._gaussian(made, self._squares)
         # Of each intercept and level. A slope's depends on its units.
         own = [
-            np.r_[s.span.start, s.span.start + len(c.dense) : s.span.stop]
-            for s, c in zip(self.slots, self._chunks(0), strict=True)
+            np.r_[s.span.start, s.span.stop - sum(b.levels for b in s.matrix.factors) : s.span.stop]
+            for s in self.slots
         ]
         curvatures = np.abs(made.hessian.diagonal()[np.concatenate(own)])
         informed = curvatures[curvatures > 0].min(initial=np.inf) > _INFORMED
@@ -371,79 +371,23 @@ class HeldCells:
             squares=float(residuals.sum()) / scale**2,
         )
 
-    def _run(self, k: int, draws: Array) -> tuple[Array, list[Array], list[Array]]:
-        """For one chunk: the value at each draw, and for each slot its own and the slope in it.
-
-        A slot that is the same in every row has one of each.
-        """
-        chunks = self._chunks(k)
-        etas = [
-            chunk.times(draws[:, slot.span]) if slot.matrix.width > 1 else draws[:, slot.span]
-            for chunk, slot in zip(chunks, self.slots, strict=True)
-        ]
-        if k not in self._kernels:
-            rows = chunks[0].rows
-            bindings = self._bindings(self.predictors.of_chunk(rows), rows.stop - rows.start)
-            self._kernels[k] = Kernel(self._summed[0], [], self._summed[1], bindings)
-        values, slopes = self._kernels[k].run(etas[0] if len(etas) == 1 else np.hstack(etas))
-        return (
-            values,
-            etas,
-            np.split(slopes, np.cumsum([eta.shape[1] for eta in etas])[:-1], axis=1),
-        )
-
-    @cached_property
-    def _summed(self) -> tuple[Expr, list[Param]]:
-        nodes = [Param(s.node.name, ROWS if s.matrix.width > 1 else None) for s in self.slots]
-        density = substitute(
-            self.predictors.density, {s.node: n for s, n in zip(self.slots, nodes, strict=True)}
-        )
-        return Sum(without_constants(density), ROWS), nodes
-
-    def _in_coordinates(self, k: int, slopes: list[Array]) -> Array:
-        pairs = enumerate(zip(self._chunks(k), slopes, strict=True))
-        return np.hstack([chunk.sums(own) if j in self._wide else own for j, (chunk, own) in pairs])
-
-    def _at_draws(self, points: Point, result: Any) -> Array:
-        draws = np.ascontiguousarray(points[self.node])
-        batches = [draws[start : start + _DRAWS] for start in range(0, len(draws), _DRAWS)]
-        return np.asarray(
-            sum(self._each(lambda k: np.concatenate([result(k, self._run(k, b)) for b in batches])))
-        )
-
     def values(self, points: Point, reason: str) -> Array:
-        return self._at_draws(points, lambda _, found: found[0])
+        return self._at_draws.values(points[self.node])
 
     def gradients(self, points: Point, reason: str) -> Point:
-        return {
-            self.node: self._at_draws(points, lambda k, found: self._in_coordinates(k, found[2]))
-        }
-
-    def _probe(self, draws: Array) -> tuple[Array, Array, Array]:
-        """Given a centre and then pairs of draws about it: their values, their mean gradient, and
-        each row's cubic remainder, which is the even part of its slope times its step."""
-
-        def work(k: int) -> tuple[Array, Array, Array]:
-            values, etas, slopes = self._run(k, draws)
-            remainders = np.zeros(etas[self._wide[0]].shape[1])
-            for j, ahead in product(self._wide, range(1, len(draws), 2)):
-                even = slopes[j][ahead] + slopes[j][ahead + 1] - 2 * slopes[j][0]
-                remainders += np.abs(even * (etas[j][ahead] - etas[j][0]))
-            mean = self._in_coordinates(k, [own[1:].mean(axis=0, keepdims=True) for own in slopes])
-            return values[1:], mean[0], remainders
-
-        values, slopes, remainders = zip(*self._each(work), strict=True)
-        return np.sum(values, axis=0), np.sum(slopes, axis=0), np.concatenate(remainders)
+        return {self.node: self._at_draws.gradients(points[self.node])}
 
     def _to_keep(
         self, remainders: Array, mode: Point, fineness: Fineness, probes: Point
     ) -> Iterator[Array]:
         """Ever more rows to stay as they are."""
-        worst = np.argsort(-np.nan_to_num(remainders, nan=np.inf))
-        count, most = fineness.exact_rows // 8, min(LADDER[-1].exact_rows, len(worst) // 4)
+        count, most = fineness.exact_rows // 4, min(LADDER[-1].exact_rows, len(remainders) // 4)
+        ranks = -np.nan_to_num(remainders, nan=np.inf)
+        worst = np.argpartition(ranks, most)[:most]
+        worst = worst[np.argsort(ranks[worst])]
         yield worst[: min(count, most)]
         while count < most:
-            count *= 7
+            count *= 8
             yield worst[: min(count, most)]
 
     def finish(
@@ -455,12 +399,8 @@ class HeldCells:
             return expansion
         centre = mode[self.node]
         steps = probes[self.node][:_PAIRS] - centre
-        draws = (
-            centre
-            + np.r_[0 * steps[:1], np.stack([steps, -steps], axis=1).reshape(-1, len(centre))]
-        )
-        values, slopes, remainders = self._probe(draws)
-        points: Point = {self.node: draws[1:]}
+        values, slopes, remainders = self._at_draws.probe(centre, steps)
+        points: Point = {self.node: centre + np.r_[steps, -steps]}
         tried: list[tuple[float, Keyless]] = []
         for kept in self._to_keep(remainders, mode, fineness, probes):
             made = self._with_pools(expansion, kept)
@@ -470,15 +410,14 @@ class HeldCells:
                 made, linear=made.linear + slopes - bindings.evaluate(own, points).mean(axis=0)
             )
             tried.append((float(np.std(values - made.at(points))), made))
-            if not tried[-1][0] > 0.6 * MOST_ERROR:
+            if not (least := min(error for error, _ in tried)) > _GOOD * MOST_ERROR:
                 break
-            in_doubt = 0.8 * MOST_ERROR < tried[-1][0] < 2 * MOST_ERROR
+            in_doubt = 0.8 * MOST_ERROR < least < 2 * MOST_ERROR
             if len(tried) > 1 and tried[-1][0] > 0.8 * tried[-2][0] and not in_doubt:
                 break  # The error is spread over all the rows.
         # More rows take longer to sample, so they must earn their place.
-        least = min(error for error, _ in tried)
         error, made = next(
-            pair for pair in tried if not pair[0] > max(1.15 * least, 0.6 * MOST_ERROR)
+            pair for pair in tried if not pair[0] > max(1.15 * least, _GOOD * MOST_ERROR)
         )
         if not error < MOST_SPREAD:  # It would not be worth sampling.
             raise NotApplicable(

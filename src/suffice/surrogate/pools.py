@@ -68,9 +68,8 @@ def with_margins(
             own = np.c_[
                 means[:, span], 1 - means[:, span].sum(axis=1)
             ]  # Last, the reference level.
-            lost = np.bincount(
-                block.index, curvature * (1 - own[groups, block.index] ** 3), own.shape[1]
-            )
+            kept = (1 - own * own * own).take(groups * own.shape[1] + block.index)
+            lost = np.bincount(block.index, curvature * kept, own.shape[1])
             if (
                 levels := np.flatnonzero(
                     lost > 0.02 * np.bincount(block.index, curvature, own.shape[1])
@@ -123,6 +122,13 @@ class MeanRows:
             self.matrix[:, span] = np.outer(total - value, mix[span])
             self.matrix[pools, main] += value
             self._blocks.append(_Simplified(main, value, mix, total - value))
+        # A row that stays as it is loses nothing. If the others are few, they need lose nothing.
+        lost = means[:, self._dense :] - self.matrix[:, self._dense :]
+        self._whole = np.flatnonzero(np.abs(lost).max(axis=1, initial=0) > 1e-9)
+        if len(self._whole) * lost.shape[1] > _MOST_DENSE:
+            self._whole = self._whole[:0]
+        self._lost = lost[self._whole]
+        self.matrix[self._whole] = means[self._whole]
 
     def times(self, x: Param, start: int, chosen: Array, plate: str, bindings: Bindings) -> Expr:
         """The chosen rows, as a plate, times the coordinates from `start` on."""
@@ -137,4 +143,14 @@ class MeanRows:
             main = Gather(x, data(start + block.main[chosen], plate))
             parts.append(data(block.value[chosen], plate) * main)
             parts.append(data(block.share[chosen], plate) * Sum(data(mix, whole) * x, whole))
+        if len(self._whole):
+            some, levels = (
+                bindings.plate(*own)
+                for own in zip(("pools", "levels"), self._lost.shape, strict=True)
+            )
+            effects = Gather(x, data(start + self._dense + np.arange(self._lost.shape[1]), levels))
+            places = np.full(len(self.matrix), len(self._whole))
+            places[self._whole] = np.arange(len(self._whole))
+            lost = Dot(data(self._lost), effects, levels, some, False)
+            parts.append(Gather(lost, data(places[chosen], plate)))
         return f.add_all(parts)

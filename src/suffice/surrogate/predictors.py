@@ -86,7 +86,6 @@ class Predictors:
         self.density, *rest = differentiable(transform(read, stand_ins.get))
         self.residual = rest[0] if rest else None
         self.inputs = {stand_ins[x]: np.ascontiguousarray(layout.values(x)) for x in data}
-        layout.values.remember(terms)
         self.slots: list[Slot] = []
         parts = [part for x in linear.values() for part in self._add(x)]
         self.width = self.slots[-1].span.stop
@@ -116,6 +115,7 @@ class Predictors:
         """Make its slot, and give its coefficients as vectors."""
         values, bindings = self.layout.values, self.layout.bindings
         scalars: dict[Expr, Expr] = {}
+        values.remember(term for term, slope in linear.slopes.items() if slope.plate)
         indexed, vectors = [], []
         for term, coefficient in {ONE: linear.base, **linear.slopes}.items():
             for index, part in by_index(coefficient).items():
@@ -130,11 +130,20 @@ class Predictors:
         base, start = scalars.pop(ONE, ZERO), self.slots[-1].span.stop if self.slots else 0
         if (stop := start + 1 + len(scalars) + sum(block.levels for block in indexed)) > MAX_WIDTH:
             raise NotApplicable(f"it has over {MAX_WIDTH:,} coefficients and group effects")
-        numeric_columns = [values(term) for term in scalars]
-        centres = np.array([x[:: len(x) // _SAMPLED + 1].mean() for x in numeric_columns])
+        tables = list(values.tables(scalars))
+        dense = [term for term in scalars if not any(term in own for own, *_ in tables)]
+        values.remember(dense)
+        numeric_columns, step = [values(term) for term in dense], len(values) // _SAMPLED + 1
+        centres = np.array([x[::step].mean() for x in numeric_columns])
+        means = [table[codes[::step]].mean(axis=0) for _, table, codes in tables]
+        indexed[:0] = [
+            Indexed(codes, len(table), None, table - mean)
+            for (_, table, codes), mean in zip(tables, means, strict=True)
+        ]
         if scalars:
-            slopes = Stack(tuple(scalars.values()), plate := bindings.plate("slopes", len(scalars)))
-            base += Sum(bindings.data(centres, plate) * slopes, plate)
+            ordered = [scalars[term] for own in (dense, *(t[0] for t in tables)) for term in own]
+            slopes = Stack(tuple(ordered), plate := bindings.plate("slopes", len(scalars)))
+            base += Sum(bindings.data(np.concatenate([centres, *means]), plate) * slopes, plate)
             vectors.insert(0, slopes)
         widest = sum(bindings.sizes[p.node.plate] for p in self.layout.model.parameters)
         matrix = BlockMatrix(len(values), numeric_columns, centres, indexed, widest)
@@ -149,7 +158,7 @@ class Predictors:
         found = [
             self.layout.values(term).astype(np.intp) for term in terms if kind_of(term) == "boolean"
         ]
-        for block in (block for slot in self.slots for block in slot.matrix.indexed):
+        for block in (block for slot in self.slots for block in slot.matrix.factors):
             found.append(block.index)
             if (numeric := block.numeric) is not None:
                 ends = numeric.mean() + np.array([-0.7, 0.7]) * numeric.std()
