@@ -114,3 +114,31 @@ def test_draws_follow_the_hazards_from_each_entry():
 def test_a_slip_is_named(table, text, words):
     with pytest.raises(sf.SufficeError, match=words):
         sf.fit(text, table, family="cox")
+
+
+def test_the_curve_is_survfits_and_survives_saving(table, tmp_path):
+    sf.fit("t | cens(c) ~ x + arm", table, family="cox", seed=1).save(tmp_path / "fit.nc")
+    fit, new = (
+        sf.Fit.load(tmp_path / "fit.nc"),
+        pd.DataFrame({"x": [0.5, None], "arm": 1}, ["a", "b"]),
+    )
+    got, answer = fit.survival(new, times=[2, 5, 10]), ANSWERS["curve"]
+    assert (np.abs(got.loc["a", "mean"] - answer["mean"]) < 0.7 * np.array(answer["sd"])).all()
+    np.testing.assert_allclose(got.loc["a", "sd"], answer["sd"], rtol=0.12)
+    assert got.loc["b"].isna().all(axis=None)
+    drawn = fit.survival(new[:1], times=[2, 5, 10], draws=True)
+    np.testing.assert_allclose(drawn.mean(axis=1), got["mean"][:3])
+
+
+@pytest.mark.parametrize("rows", [3, 3000])
+def test_any_lifetime_family_has_curves_from_time_zero(table, rows):
+    fit = sf.fit(
+        "t | cens(c) + trunc(lb = entry) ~ x", table, family="weibull", where="t > entry", seed=1
+    )
+    x, posterior = np.linspace(-1, 1, rows), fit.idata["posterior"]
+    a, b, shape = (posterior[name].values.reshape(-1, 1) for name in ("Intercept", "x", "shape"))
+    law = stats.weibull_min(shape, scale=np.exp(a + b * x[-2:]) / stats.weibull_min(shape).mean())
+    got = fit.survival({"x": x}, times=[0, 4])["mean"].to_numpy()[-4:]
+    np.testing.assert_allclose(got, np.c_[np.ones(2), law.sf(4).mean(axis=0)].ravel(), rtol=1e-3)
+    with pytest.raises(sf.ModelError, match="finite numbers"):
+        fit.survival({"x": x}, times=["soon"])

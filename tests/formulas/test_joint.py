@@ -131,3 +131,17 @@ def test_simulated_responses_are_correlated(rng):
 def test_a_slip_is_named(rng, model, words):
     with pytest.raises(sf.ModelError, match=words):
         sf.fit(model(), rows(rng, 50))
+
+
+def test_each_analysis_takes_a_response(rng):
+    table = rows(rng, 600)
+    fit = sf.fit("mvbind(u, v) ~ z", table, rescor=False, seed=1)
+    alone = sf.fit("v ~ z", table, seed=1)
+    assert fit.loo(response="v").elpd == pytest.approx(alone.loo().elpd, abs=0.5)
+    assert list(fit.effects(response="v").index.unique("term")) == ["v_Intercept", "v_z"]
+    assert len(fit.effects()) == 4
+    assert fit.slopes("z", response="v")["mean"].item() == pytest.approx(
+        alone.summary()["mean"]["z"], abs=0.01
+    )
+    drawn = [fit.predict(table[:1], "predictive", response=y, draws=True).iloc[0] for y in "uv"]
+    assert abs(np.corrcoef(drawn)[0, 1]) < 0.06

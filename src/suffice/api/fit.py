@@ -232,7 +232,7 @@ class Fit:
             kind: ``"mean"`` for the expected response, ``"link"`` for the linear predictor, or
                 ``"predictive"`` for a new response.
             dpar: One of the family's parameters, such as ``"sigma"``, in place of the response.
-            response: Which observe, if a program has several.
+            response: Which one, if the model has several.
             groups: False for the typical group, without any group effects; or the groupings whose
                 effects to keep.
             keep: Columns of `data`, such as ids, to put before the predictions.
@@ -246,6 +246,31 @@ class Fit:
         )  # fmt: skip
         table = pd.concat(parts, ignore_index=True)
         return table.set_axis(data.index) if isinstance(data, pd.DataFrame) else table
+
+    def survival(
+        self,
+        data: Any,
+        times: float | Iterable[float],
+        *,
+        response: str | None = None,
+        groups: bool | str | Sequence[str] = True,
+        new_levels: bool = False,
+        prob: float = 0.95,
+        draws: bool = False,
+        seed: int | None = None,
+    ) -> "pd.DataFrame":
+        """For each row of `data` and each time, the chance of outliving it, counted from time 0."""
+        import pandas as pd
+
+        from suffice.analysis.estimates.prediction import Prediction
+        from suffice.analysis.estimates.survival import survival
+
+        check_prob(prob)
+        if data is None:
+            raise ModelError("survival needs a table of the rows to give curves for.")
+        reader, seed = self._reader(data, new_levels, seed), self._seed(seed)
+        prediction = Prediction(reader, "mean", None, response, prob, draws, seed, groups)
+        return survival(prediction, times, data.index if isinstance(data, pd.DataFrame) else None)
 
     def average(
         self,
@@ -413,6 +438,7 @@ class Fit:
         *,
         whole: bool = False,
         dpar: str = "mu",
+        response: str | None = None,
         prob: float = 0.95,
         draws: bool = False,
     ) -> "pd.DataFrame":
@@ -424,7 +450,7 @@ class Fit:
         from suffice.analysis.estimates.effects import effects
 
         check_prob(prob)
-        return effects(self, exp, whole, dpar, prob, draws)
+        return effects(self, exp, whole, dpar, response, prob, draws)
 
     def validate(
         self,
@@ -449,17 +475,20 @@ class Fit:
             raise ModelError("validate needs rows that were not fitted. For its own, use loo().")
         return validate(self._reader(data, new_levels, seed), response, per, bins, prob)
 
-    def loo(self, data: Any = None, *, subsample: int | None = None) -> "Loo":
+    def loo(
+        self, data: Any = None, *, subsample: int | None = None, response: str | None = None
+    ) -> "Loo":
         """Leave-one-out cross-validation, by rows.
 
         Args:
             data: The rows that were fitted, if their source is gone or has changed.
             subsample: Score at most this many distinct rows. By default, all of up to 50,000, and
                 otherwise 5,000; or 2,000, where levels are drawn on demand.
+            response: Score this one alone. By default, all of them together.
         """
         from suffice.analysis.checks.loo import loo
 
-        return loo(self, data, subsample)
+        return loo(self, data, subsample, response)
 
     def check(
         self,

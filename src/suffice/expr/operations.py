@@ -209,6 +209,10 @@ OPERATIONS: dict[str, Operation] = {
     "interval": Operation(
         lambda x, *ends: 1.0 * np.searchsorted(np.ravel(ends), x), _flat, _interval, "integer", True
     ),
+    # pick(k, *constants): the one at place k.
+    "pick": Operation(
+        lambda k, *values: np.ravel(values)[np.nan_to_num(k).astype(np.intp)], _flat, in_sql=False
+    ),
     "lt": _test(np.less),
     "le": _test(np.less_equal),
     "eq": _test(np.equal),

@@ -13,7 +13,7 @@ from numpy.random import Generator
 
 from suffice.expr import functions as f
 from suffice.expr.arrays import Array
-from suffice.expr.nodes import ZERO, Expr, Gather, Param, const
+from suffice.expr.nodes import FALSE, ONE, TRUE, ZERO, Expr, Gather, Param, const
 from suffice.families.censored import NONE, RIGHT, Censored
 from suffice.families.distribution import COUNT, Distribution, Piece, Requirement, Values
 from suffice.families.domains import POSITIVE
@@ -32,8 +32,21 @@ class Baseline:
     periods: tuple[int, ...]  # The first interval of each.
     step: float  # If it is not 0, each time is rounded up to a multiple of it.
     log_hazards: Param
-    reaches: Param  # From the start of the interval's period.
+    # By each interval's middle, the cumulative hazard since its period began, over its own hazard.
+    log_reaches: Param
     log_wholes: Param  # The cumulative hazard of each period but the last.
+
+    @property
+    def middles(self) -> list[float]:
+        """The last interval has no end, and any point in it would serve."""
+        starts = [0.0, *self.knots]
+        ends = [*self.knots, 2 * starts[-1] - starts[-2]]
+        return [(start + end) / 2 for start, end in zip(starts, ends, strict=True)]
+
+
+def _accrued(rows: Expr, times: Expr, log_hazard: Expr, reach: Expr, earlier: Expr) -> Expr:
+    """The cumulative hazard of some rows, from the sum of their times in one interval."""
+    return f.exp(log_hazard) * (rows * reach + times) + rows * earlier
 
 
 @dataclass(frozen=True)
@@ -50,22 +63,20 @@ class Hazards(Distribution):
         # Half a step back, so that rounding cannot carry a time across a knot.
         k = f.call("interval", time, *(knot + own.step / 2 for knot in own.knots))
         place, count = self.stratum * (len(own.knots) + 1) + k, len(own.periods)
-        within = [
-            f.all_of([*[k >= first] * (j > 0), *[k < last] * (j < count - 1)])
-            for j, (first, last) in enumerate(pairwise([*own.periods, 0]))
-        ]
+        after = [time > own.knots[first - 1] + own.step / 2 for first in own.periods[1:]]
+        within = (past & ~beyond for past, beyond in pairwise([TRUE, *after, FALSE]))
         change = f.add_all(x * inside for x, inside in zip(self.changes, within, strict=True))
         earlier = f.add_all(
-            (k >= first)
-            * f.exp(self.predictor + x + Gather(own.log_wholes, self.stratum * count + j))
-            for j, (first, x) in enumerate(zip(own.periods[1:], self.changes, strict=False))
+            past * f.exp(self.predictor + x + Gather(own.log_wholes, self.stratum * count + j))
+            for j, (past, x) in enumerate(zip(after, self.changes, strict=False))
         )
         log_hazard = self.predictor + change + Gather(own.log_hazards, place)
-        return log_hazard, Gather(own.reaches, place), earlier
+        # In logs, since the likelihood is close to quadratic in that of a cumulative hazard.
+        reach = f.exp(Gather(own.log_reaches, place)) - f.call("pick", k, *own.middles)
+        return log_hazard, reach, earlier
 
     def _cumulative(self, time: Expr) -> Expr:
-        log_hazard, reach, earlier = self.at(time)
-        return f.exp(log_hazard) * (reach + time) + earlier
+        return _accrued(ONE, time, *self.at(time))
 
     def of_event(self, log_hazard: Expr) -> Expr:
         """The log of the density over the survival. A rounded time's is the mean over its step."""
@@ -125,24 +136,20 @@ class AtRisk(Censored):
     def arguments(self) -> list[Expr]:
         return [self.code, *self.exit, *self.entry]
 
-    def _scored(self, rows: Expr, events: Expr, exits: Expr, entries: Expr) -> Expr:
-        def accrued(times: Expr, log_hazard: Expr, reach: Expr, earlier: Expr) -> Expr:
-            return f.exp(log_hazard) * (rows * reach + times) + rows * earlier
-
-        before = accrued(entries, *self.entry[:3]) if self.entry else ZERO
-        return (
-            f.times(events, self._hazards.of_event(self.exit[0]))
-            - accrued(exits, *self.exit)
-            + before
-        )
+    def _leaving(self, rows: Expr, events: Expr, times: Expr) -> Expr:
+        ended = f.times(events, self._hazards.of_event(self.exit[0]))
+        return ended - _accrued(rows, times, *self.exit)
 
     def log_density(self, y: Expr) -> Expr:
-        return self._scored(const(1), f.equal(self.code, NONE), y, (ZERO, *self.entry)[-1])
+        before = _accrued(ONE, self.entry[-1], *self.entry[:-1]) if self.entry else ZERO
+        return self._leaving(ONE, f.equal(self.code, NONE), y) + before
 
     def pieces(self, y: Expr) -> list[Piece]:
-        summed = map(f.total, (f.equal(self.code, NONE), y, (ZERO, *self.entry)[-1]))
         rule = "Time at risk: the rows that leave in an interval add up their events and times"
-        return [Piece(self._scored(COUNT, *summed), rule)]
+        pieces = [Piece(self._leaving(COUNT, f.total(f.equal(self.code, NONE)), f.total(y)), rule)]
+        if self.entry:  # Apart, each is pooled over the other's interval.
+            pieces.append(Piece(_accrued(COUNT, f.total(self.entry[-1]), *self.entry[:-1])))
+        return pieces
 
     def argument_requirements(self) -> list[Requirement]:
         known = f.equal(self.code, NONE) | f.equal(self.code, RIGHT)

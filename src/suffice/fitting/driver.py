@@ -15,7 +15,7 @@ from suffice.collapsing.codes import MAX_CELLS, TooManyCells
 from suffice.collapsing.keys import keys_in
 from suffice.collapsing.layout import Layout
 from suffice.collapsing.outline import Outline
-from suffice.collapsing.plan import Strategy
+from suffice.collapsing.plan import Plan, Strategy
 from suffice.collapsing.query import Query, numbers
 from suffice.collapsing.row_model import NotApplicable, linear_predictors, row_model
 from suffice.engines.opening import saved_cells
@@ -30,7 +30,8 @@ from suffice.inference.run import Run, Sampled, require_method, run
 from suffice.inference.settings import Settings
 from suffice.inference.stages import Stages
 from suffice.model.model import Spec
-from suffice.scanning.reduction import Collapsed, Planner, collapse, lay_over, scan_cells
+from suffice.model.schema import Learnt
+from suffice.scanning.reduction import Collapsed, Planner, collapse, lay_over, prepare, scan_cells
 from suffice.surrogate.certificate import MOST_DEVIATION, MOST_ERROR, Certificate
 from suffice.surrogate.checking import check, errors_at
 from suffice.surrogate.expansion import LADDER, Method
@@ -116,6 +117,14 @@ class _Driver:
     settings: Settings
     clock: Stages
 
+    @cached_property
+    def _learnt(self) -> Learnt:
+        return prepare(self.planner, self.source, "exact", keys_only=True).learnt
+
+    def plan(self, strategy: Strategy) -> Plan:
+        """With its true keys, though other constants may still have stand-ins."""
+        return self.planner.plan(self._learnt, strategy)
+
     def collapse(self, strategy: Strategy, most: int | None = None) -> Collapsed:
         cells = scan_cells(self.planner, self.source, strategy, most)
         return lay_over(self.planner, cells, self.source)
@@ -131,20 +140,20 @@ class _Driver:
     @cached_property
     def quick_cells(self) -> int:
         """A cell costs the more, the more terms it has."""
-        plan = self.planner.plan({}, "exact")
+        plan = self.plan("exact")
         terms = len(plan.keys) + sum(len(moments.terms) for moments in plan.moments)
         return QUICK_CELLS * 2 * _FEW_TERMS // max(terms, 2 * _FEW_TERMS)
 
     @cached_property
     def holds_curves(self) -> bool:
         """Whether to hold the rows for a model of curves, whose columns make slow SQL."""
-        model, engine = self.planner.plan({}, "exact").model, self.source.engine
+        model, engine = self.plan("exact").model, self.source.engine
         columns = _CURVE_COLUMNS * sum(len(curve.variables) for curve in model.curves)
         return engine.local and 0 < columns * (engine.size or 0) <= 4 * _MOST_HELD
 
     def is_crowded(self) -> bool:
         """Whether the first rows already show too many cells, or the model too many co-moments."""
-        size, plan = self.source.engine.size, self.planner.plan({}, "exact")
+        size, plan = self.source.engine.size, self.plan("exact")
         terms = max((len(moments.terms) for moments in plan.moments), default=0)
         if (
             terms > _MOST_MOMENTS
@@ -163,7 +172,7 @@ class _Driver:
         )
 
     def by_strata(self) -> Outcome:
-        exact, strata = self.planner.plan({}, "exact"), self.planner.plan({}, "surrogate")
+        exact, strata = self.plan("exact"), self.plan("surrogate")
         if {key.value for key in exact.keys} <= {key.value for key in strata.keys}:
             raise NotApplicable("they differ only in factors and categories")
         collapsed = self.collapse("surrogate")
@@ -174,7 +183,7 @@ class _Driver:
     def strata_are_cheap(self) -> bool:
         """Whether they should take less time than a surrogate without keys."""
         try:
-            plan = self.planner.plan({}, "surrogate")
+            plan = self.plan("surrogate")
         except NotApplicable:
             return False
         if not self.source.engine.local or plan.model.prior_only:
@@ -204,11 +213,13 @@ class _Driver:
         strata = len(head) * (rows / max(seen, 1) if len(head) > seen / 4 else 1)
         if rows * (count + len(keys) + 4) > _MOST_HELD and strata < rows / 100:
             return True
-        return costs.by_strata(rows, strata, count) < costs.keyless(rows, width, count)
+        slots = sum(bool(own.base.plate or own.slopes) for own in row_model(model).predictors)
+        strata_cost = costs.by_strata(rows, strata, count + max(slots - 1, 0))
+        return strata_cost < costs.keyless(rows, width, count)
 
     def cells_to_hold(self) -> Collapsed:
         """The rows themselves, where so few are alike that grouping them would only take time."""
-        plan, size = self.planner.plan({}, "exact"), self.source.engine.size
+        plan, size = self.plan("exact"), self.source.engine.size
         if size is not None and size <= MAX_CELLS:
             keys = [key.column for key in plan.keys][:_FEW_TERMS]
             seen = min(size, _SHORT_HEAD)
@@ -270,7 +281,7 @@ class _Driver:
 
     def has_many_levels(self) -> bool:
         """Whether a grouping is likely to make a surrogate's strata cost more than they save."""
-        model, method = self.planner.plan({}, "exact").model, self.settings.method
+        model, method = self.plan("exact").model, self.settings.method
         plates = {
             b.plate for b in model.blocks if b.grouped and b.plate and not b.plate.is_complete
         }
@@ -288,9 +299,7 @@ class _Driver:
         if self.has_many_levels():
             with suppress(TooManyCells):
                 return self.direct(
-                    self.collapse("exact")
-                    if self.planner.plan({}, "exact").moments
-                    else self.cells_to_hold()
+                    self.collapse("exact") if self.plan("exact").moments else self.cells_to_hold()
                 )
         if not self.is_crowded():
             with suppress(TooManyCells):
@@ -316,7 +325,7 @@ class _Driver:
         return replace(outcome, run=replace(outcome.run, notes=notes))
 
     def keyless(self) -> Outcome:
-        linear_predictors(self.planner.plan({}, "exact").model)  # It may refuse, before any pass.
+        linear_predictors(self.plan("exact").model)  # It may refuse, before any pass.
         collapsed = self.cells_to_hold()
         layout = collapsed.layout
         if layout.model.prior_only or (layout.model.curves and len(layout.cells) < _FEW_CELLS):

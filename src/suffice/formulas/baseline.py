@@ -103,14 +103,15 @@ class SmoothedBaseline:
         widths = np.tile(np.diff(starts, append=starts[-1] + 1), strata)
         accrued = hazards * bindings.data(widths, plate, meaning)
         later, earlier = np.nonzero(np.tril(period[:, None] == period, -1))
-        reaches = -bindings.data(np.tile(starts, strata), plate, ("starts", "Of those intervals."))
+        meaning = "halves", "From each interval's start to its middle."
+        reaches: Expr = bindings.data(np.tile(own.middles - starts, strata), plate, meaning)
         if len(later):
             pairs = bindings.plate("pairs", strata * len(later))
             into, read = (
                 bindings.data((size * firsts + x).ravel(), pairs) for x in (later, earlier)
             )
             reaches += Scatter(Gather(accrued, read), into, str(plate)) / hazards
-        lowering.derived[own.reaches] = reaches
+        lowering.derived[own.log_reaches] = f.log(reaches)
         if len(own.periods) > 1:
             places = bindings.data((len(own.periods) * firsts + period).ravel(), plate)
             wholes = Scatter(accrued, places, str(own.log_wholes.plate))

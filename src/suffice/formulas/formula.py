@@ -250,6 +250,7 @@ class Formula:
                 predictors, distribution, scaling = proportional_hazards(
                     builder, outcome, self._terms
                 )
+                values["mu"] = f.exp(predictors[0].value)
             elif outcome.categories:
                 predictors, distribution = self._categories(builder, outcome.categories)
             else:

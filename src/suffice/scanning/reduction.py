@@ -61,9 +61,16 @@ class Prepared:
     counts: set[int] = field(default_factory=set)  # Of the usable rows, in each pass.
 
 
-def prepare(planner: Planner, source: Source, strategy: Strategy) -> Prepared:
+def prepare(
+    planner: Planner, source: Source, strategy: Strategy, keys_only: bool = False
+) -> Prepared:
+    """With `keys_only`, after just those that would change the keys."""
     done = Prepared(planner.plan({}, strategy))
-    while urgent := [c for c in done.plan.model.unfitted if not can_wait(done.plan, c)]:
+    while urgent := [
+        c
+        for c in done.plan.model.unfitted
+        if not (c.keeps_keys if keys_only else can_wait(done.plan, c))
+    ]:
         constant = min([*urgent[0].inner, urgent[0]], key=lambda c: len(c.inner))
         if constant.name not in planner.fitted:
             rows = FromRows(source, done.plan.model)

@@ -12,6 +12,7 @@ import pandas as pd
 
 from suffice.analysis.checks.differences import Differences, Estimates
 from suffice.analysis.checks.importance import relative_efficiency, score
+from suffice.analysis.evaluating import responses
 from suffice.analysis.evaluating.evaluation import evaluate
 from suffice.analysis.rows.batches import Batch
 from suffice.analysis.rows.copies import Copies
@@ -96,12 +97,17 @@ def _pointwise(sample: Batch, **columns: Array) -> pd.DataFrame:
     return pd.concat([shown, pd.DataFrame(columns)], axis=1)
 
 
-def cross_validate(readers: Sequence[Reader], subsample: int | None) -> tuple[list[Loo], Estimates]:
+def cross_validate(
+    readers: Sequence[Reader], subsample: int | None, response: str | None = None
+) -> tuple[list[Loo], Estimates]:
     readers = [reader.unadjusted for reader in readers]
     if any(reader.draws.on_demand for reader in readers):  # Each row needs its level drawn.
         subsample = subsample or _SAMPLE_ON_DEMAND
     differences = Differences(subsample, readers[0].fit.run.settings.seed)
     densities, copies = [row_density(r.model, "loo") for r in readers], Copies(readers[0])
+    if response is not None:
+        alone = [responses.observation(reader.model, response) for reader in readers]
+        densities = [o.distribution.log_density(o.y) for o in alone]
     if (fewest := min(len(reader.draws) for reader in readers)) < _FEWEST_DRAWS:
         raise ModelError(f"loo needs {_FEWEST_DRAWS} draws or more, not {fewest}. Raise draws.")
     probes = [reader.draws.centred(4) for reader in readers]
@@ -138,5 +144,5 @@ def cross_validate(readers: Sequence[Reader], subsample: int | None) -> tuple[li
     return results, estimates
 
 
-def loo(fit: Fit, data: object, subsample: int | None) -> Loo:
-    return cross_validate([Reader.of_fitted(fit, data)], subsample)[0][0]
+def loo(fit: Fit, data: object, subsample: int | None, response: str | None = None) -> Loo:
+    return cross_validate([Reader.of_fitted(fit, data)], subsample, response)[0][0]

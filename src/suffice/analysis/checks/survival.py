@@ -61,6 +61,8 @@ class _Spans:
             zero = (code == NONE) & (y == 0)
             low, high = np.where(zero, -np.inf, low), np.where(zero, np.finfo(float).tiny, high)
         entry = block.value(const(-np.inf) if start.varies else start)
+        if not law.discrete:  # A row that enters at a time was not at risk of that time's events.
+            entry = np.where(entry < high, np.nextafter(entry, np.inf), entry)
         return cls(low, high, np.isin(code, (LEFT, INTERVAL)) & (high < np.inf), entry)
 
     @property

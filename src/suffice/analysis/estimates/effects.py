@@ -21,7 +21,7 @@ from suffice.expr.arrays import Array
 from suffice.expr.nodes import ONE, ZERO, Expr
 from suffice.expr.operations import kind_of
 from suffice.memory import require_memory
-from suffice.model.model import Model
+from suffice.model.model import Observation
 from suffice.model.predictors import Block, Curve, Parameter
 from suffice.results.views import STATISTICS, level_statistics
 
@@ -33,16 +33,21 @@ _POINTS = {1: 120, 2: 20, 3: 8}  # At most, along each variable of a curve.
 _CHUNK = 2**21
 
 
-def _of_predictors(model: Model, dpar: str, exp: bool) -> list[Block]:
-    predictors = responses.predictors(model.observations[0], dpar)
-    link, value = predictors[0].link, model.scalings[0].value if model.scalings else ZERO
+def _of_predictors(observed: Observation, dpar: str, exp: bool) -> list[Block]:
+    predictors = responses.predictors(observed, dpar)
+    if predictors[0].form is not None:  # A non-linear formula has its parameters' terms.
+        if exp:
+            raise ModelError("the effects in a non-linear formula do not multiply. Leave exp out.")
+        predictors = [p for p in observed.predictors if p.name not in dict(observed.arguments)]
+    link, value = predictors[0].link, observed.scaling.value if observed.scaling else ZERO
     on_logs = link == "identity" and dpar == "mu" and (is_op(value, "log") or is_op(value, "log1p"))
     if exp and not (link in _MULTIPLICATIVE or on_logs):
         raise ModelError(
             f"under the {link} link the effects on {dpar} do not multiply, so exp=True would mean "
             'nothing. Leave it out, or use contrast(..., scale="ratio").'
         )
-    return [block for predictor in predictors for block in predictor.blocks]
+    # Each membership of an mm() reads the same effects.
+    return [b for p in predictors for b in p.blocks if not (b.plate and b.plate.like)]
 
 
 def _levels(fit: Fit, parameter: Parameter) -> Iterator[tuple[str, bool]]:
@@ -127,7 +132,7 @@ def _of_parameter(
 
 
 def effects(
-    fit: Fit, exp: bool, whole: bool, dpar: str, prob: float, keep_draws: bool
+    fit: Fit, exp: bool, whole: bool, dpar: str, response: str | None, prob: float, keep_draws: bool
 ) -> pd.DataFrame:
     model, draws = fit.origin.model, Draws.of(fit)
     if whole and not model.predictors:
@@ -135,7 +140,9 @@ def effects(
             "a program does not say which of its parameters add up, so whole=True is for formulas. "
             'Use predict(kind="link"), or hypothesis() with the sum that you mean.'
         )
-    blocks = _of_predictors(model, dpar, exp) if model.predictors else []
+    chosen = model.observations if response is None else [responses.observation(model, response)]
+    having = [o for o in chosen if any(p.name == dpar for p in o.predictors)] or chosen[:1]
+    blocks = [b for o in having if o.predictors for b in _of_predictors(o, dpar, exp)]
     plain = [block for block in blocks if not block.curve]
     parts = [(b.parameter, addends_of(fit.origin, b, plain) if whole else []) for b in plain]
     tables = [

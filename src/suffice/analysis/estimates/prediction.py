@@ -40,7 +40,9 @@ class _Target:
     discrete: bool = False
 
 
-def _target(observed: Observation, draws: Draws, kind: str, dpar: str | None) -> _Target:
+def _target(
+    observed: Observation, draws: Draws, kind: str, dpar: str | None, times: Sequence[float]
+) -> _Target:
     if kind == "predictive":
         if dpar is not None:
             raise ModelError('kind="predictive" draws the response itself, so it takes no dpar.')
@@ -53,7 +55,9 @@ def _target(observed: Observation, draws: Draws, kind: str, dpar: str | None) ->
             random=True,
             discrete=inner.discrete,
         )
-    if kind == "link":
+    if times:
+        quantity = responses.surviving(observed, times)
+    elif kind == "link":
         quantity = responses.link(observed, dpar)
     elif kind != "mean":
         raise ModelError(f'there is no kind "{kind}". Choose "mean", "link" or "predictive".')
@@ -77,6 +81,14 @@ class Prediction:
     seed: int
     groups: Groups = True
     keep: str | Sequence[str] | None = None
+    times: Sequence[float] = ()  # If there are any, it is of the chances of outliving them.
+
+    @property
+    def _stream(self) -> list[int]:
+        """Responses share their random numbers only if they are correlated by those."""
+        every = responses.observations(self.reader.model)
+        own = [k for k, o in enumerate(every) if o.name == self.response and not o.marginal]
+        return [self.seed, *filter(None, own[:1])]
 
     def _columns(self, target: _Target) -> pd.Index:
         count, labels = len(self.reader.draws), list(target.categories)
@@ -105,14 +117,16 @@ class Prediction:
         step = max(_CHUNK // len(self.reader.draws), 1)
 
         table, left = np.empty((block.size, len(self._columns(target)))), np.arange(block.size)
-        if block.size > _MANY_ROWS and not (self.keep_draws or target.random or target.categories):
+        if block.size > _MANY_ROWS and not (self.keep_draws or target.random):
             with suppress(NotApplicable), np.errstate(all="ignore"):
-                table, normal = NormalSummary(target.reads, self.reader.draws)(block, self.prob)
-                left = np.flatnonzero(~normal)
+                each = [NormalSummary([x], self.reader.draws) for x in target.reads]
+                tables, normal = zip(*(own(block, self.prob) for own in each), strict=True)
+                table = np.stack(tables, axis=2).reshape(block.size, -1)
+                left = np.flatnonzero(~np.all(normal, axis=0))
 
         def part(start: int) -> Array:
             rows = left[start : start + step]
-            rng = np.random.default_rng([self.seed, number, start])
+            rng = np.random.default_rng([*self._stream, number, start])
             return self._table(target, block.take(rows), rng)
 
         if len(left):
@@ -123,7 +137,9 @@ class Prediction:
         """A batch at a time. There is always one, if only an empty one."""
         reader = self.reader
         observed = responses.observation(reader.model, self.response)
-        target = _target(typical(reader, observed, self.groups), reader.draws, self.kind, self.dpar)
+        target = _target(
+            typical(reader, observed, self.groups), reader.draws, self.kind, self.dpar, self.times
+        )
         reader.require(target.reads)
         columns, checks = self._columns(target), reader.checks(target.reads)
         (incomplete,) = flag_keys([reader.complete(target.reads)])

@@ -1,13 +1,16 @@
 """What can be asked of a model's responses, as expressions of a row."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from suffice.analysis.evaluating.draws import class_of
 from suffice.errors import ModelError, listing, suggestion
 from suffice.expr import functions as f
-from suffice.expr.nodes import Call, Expr, Gather
+from suffice.expr.nodes import Call, Expr, Gather, const
 from suffice.expr.separation import is_linear
+from suffice.expr.text import show
 from suffice.families.mixture import Mixture
+from suffice.families.truncation import Truncated, log_tail
 from suffice.model.model import Model, Observation
 from suffice.model.predictors import Predictor
 
@@ -55,8 +58,19 @@ def expected(observed: Observation) -> Quantity:
     if labels := categories(observed):
         return Quantity(observed.distribution.probabilities(), labels)
     if (mean := observed.distribution.mean()) is None:
-        raise ModelError(f'{observed.family} has no mean to give. Use kind="predictive".')
+        other = "survival(), or " * (observed.distribution.censoring is not None)
+        raise ModelError(f'{observed.family} has no mean to give. Use {other}kind="predictive".')
     return Quantity((mean,))
+
+
+def surviving(observed: Observation, times: Sequence[float]) -> Quantity:
+    """The chance of outliving each time, for a life that is followed from its start."""
+    law = observed.distribution.uncensored
+    law = law.inner if isinstance(law, Truncated) else law
+    if categories(observed) or law.log_tail(const(times[0]), upper=True) is None:
+        raise ModelError(f"{observed.family} has no survival curve. Use a family of lifetimes.")
+    tails = (f.exp(log_tail(law, const(time), upper=True)) for time in times)
+    return Quantity(tuple(tails), tuple(show(const(time)) for time in times))
 
 
 def _named(arguments: dict[str, Expr], name: str) -> Expr:
