@@ -2,12 +2,19 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from inspect import signature
 
 import numpy as np
 import pandas as pd
-from families.oracles import INVERSES, ORACLES, REGRESSIONS, log_density, negbinomial
+from families.oracles import (
+    INVERSES,
+    ORACLES,
+    REGRESSIONS,
+    log_density,
+    negbinomial,
+    ordinal_shares,
+)
 from scipy import special, stats
 from support import program
 
@@ -79,9 +86,11 @@ def shares(chances):
     return Law(chances, lambda y: np.log(chances[:, np.arange(len(y)), y]))
 
 
-def ordered(p, t):
-    below = [expit(p[f"threshold[{k}]"] - p.eta(t)) for k in range(2)]
-    return shares([below[0], below[1] - below[0], 1 - below[1]])
+def ordered(family, link, p, t):
+    disc = np.exp(p.at("disc_other", t["other"]))
+    etas = [p.eta(t) + p.get(f"x[{k}]", 0) * col(t, "x") for k in range(2)]
+    edges = [disc * (p[f"threshold[{k}]"] - eta) for k, eta in enumerate(etas)]
+    return shares(ordinal_shares(family, link, edges))
 
 
 def unordered(p, t):
@@ -181,7 +190,10 @@ CASES = {family: regression(family) for family in REGRESSIONS} | {
     "average": case("rate | precision(n) ~ g", "poisson", lambda p, t: plain(stats.poisson(mu(p, t) * col(t, "n")), col(t, "n"))),
     "negbinomial": case("count | rate(e) ~ g + x", "negbinomial", lambda p, t: plain(negbinomial(mu(p, t) * col(t, "e"), p["shape"] * col(t, "e")))),
     "binomial": case("cbind(hits, misses) ~ g", "binomial", lambda p, t: plain(stats.binom(col(t, "n"), expit(p.eta(t)))), "hits"),
-    "cumulative": case("grade ~ g + x", "cumulative", ordered),
+    "cumulative": case("grade ~ g + x", "cumulative", partial(ordered, "cumulative", "logit")),
+    "sratio": case("grade ~ g + cs(x)", "sratio", partial(ordered, "sratio", "cloglog"), link="cloglog"),
+    "cratio": case("grade ~ g + x", "cratio", partial(ordered, "cratio", "probit"), link="probit", disc="~ other"),
+    "acat": case("grade ~ g + cs(x)", "acat", partial(ordered, "acat", "logit")),
     "categorical": case("grade ~ g", "categorical", unordered),
     "zero_inflated_poisson": case("sparse ~ g + offset(log(e))", "zero_inflated_poisson", lambda p, t: family_law("zero_inflated_poisson", mu=mu(p, t) * col(t, "e"), zi=expit(p["zi_Intercept"] + p.at("zi_g", t["g"]))), zi="~ g"),
     "hurdle_poisson": case("sparse ~ g + offset(log(e))", "hurdle_poisson", lambda p, t: family_law("hurdle_poisson", mu=mu(p, t) * col(t, "e"), hu=p["hu"])),

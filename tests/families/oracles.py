@@ -50,7 +50,7 @@ class Oracle:
 
     # A column of the catalogue's table: real, size (positive), share (in 0 to 1), count, yes, grade,
     # hits (of some trials); or spend, sparse, few or part, which are size, count, hits and share with more
-    # zeros; or whole, which is part with ones too.
+    # zeros; whole, which is part with ones too; or votes, which is several columns of counts.
     response: str = ""
     link: str = ""  # The default for mu.
     law: Callable | None = None  # SciPy's version, from brms's parameters, before any added zeros.
@@ -205,6 +205,19 @@ def categories(p):
     return stats.rv_discrete(values=(np.arange(len(p)), np.array(p) / np.sum(p)))
 
 
+def ordinal_shares(family, link, edges):
+    """Of each category, given disc × (threshold - predictor) for each threshold."""
+    cdf, one = INVERSES[link], np.ones_like(edges[0])
+    if family == "cumulative":
+        return np.diff([0 * one, *map(cdf, edges), one], axis=0)
+    up = [1 - cdf(edge) if family == "sratio" else cdf(-edge) for edge in edges]
+    down = [1 - chance for chance in up]
+    after = [down[k:] if family == "acat" else down[k : k + 1] for k in range(len(edges) + 1)]
+    shares = np.array([np.prod([one, *up[:k], *own], axis=0) for k, own in enumerate(after)])
+    return shares / shares.sum(axis=0)
+
+
+ORDINAL = "cumulative", "sratio", "cratio", "acat"
 ORACLES = {
     "gaussian": Oracle("real", "identity", lambda mu, sigma: stats.norm(mu, sigma), terms="g + x", calls=[
         Call("Normal(loc=a, scale=b)", (1.2, 0.7), stats.norm, True),
@@ -265,10 +278,14 @@ ORACLES = {
     "inverse.gaussian": Oracle("size", "1/mu^2", lambda mu, shape: stats.invgauss(mu / shape, 0, shape)),
     "skew_normal": Oracle("real", "identity", skew_normal, terms="g + x"),
     "asym_laplace": Oracle("real", "identity", asym_laplace, terms="g + x", fixed={"quantile": 0.6}),
-    # These two have a predictor or a threshold for each class, so the catalogue spells out their laws.
+    # These have a predictor or a threshold for each class, so the catalogue spells out their laws.
     "cumulative": Oracle("grade", calls=[
         Call("OrderedLogistic(predictor=a, cutpoints=[b, 0.5, c])", (0.3, -1, 2), lambda a, b, c: categories(np.diff([0, *special.expit(np.array([b, 0.5, c]) - a), 1])), False),
     ]),
+    "sratio": Oracle("grade"),
+    "cratio": Oracle("grade"),
+    "acat": Oracle("grade"),
+    "multinomial": Oracle("votes"),
     "categorical": Oracle("grade", calls=[
         Call("Categorical(probs=[a, b, 1])", (0.5, 2), lambda a, b: categories([a, b, 1]), False),
         Call("Categorical(logits=[a, b, 0])", (0.5, -1), lambda a, b: categories(np.exp([a, b, 0])), False),

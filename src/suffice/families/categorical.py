@@ -1,21 +1,18 @@
-"""Responses that are one of a few categories, numbered from 0: unordered, or ordered."""
+"""Responses that are one of a few categories, numbered from 0."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 
 import numpy as np
 from numpy.random import Generator
 
 from suffice.expr import functions as f
 from suffice.expr.arrays import Array
-from suffice.expr.nodes import ZERO, Call, Expr, Gather, Param, const
+from suffice.expr.nodes import ZERO, Call, Expr, Gather, const
 from suffice.families.distribution import Distribution, Piece, Requirement, Values, summed
 from suffice.families.domains import COUNTS, Domain
 from suffice.families.in_stan import Category, Named
 from suffice.families.registry import Argument, Family, register
-
-_ANY = Param("any number", None)
 
 
 def pick(elements: Sequence[Expr], index: Expr) -> Expr:
@@ -70,63 +67,6 @@ def softmax(logits: Sequence[Expr]) -> Categorical:
     return Categorical(tuple(logit - normaliser for logit in logits))
 
 
-def _log_interval(cdf: Callable[[Expr], Expr], low: Expr, high: Expr) -> Expr:
-    """log(cdf(high) - cdf(low)), taken in a tail that does not cancel."""
-    if 1 - cdf(_ANY) is not cdf(-_ANY):  # Of the links that are not symmetric, this suits cloglog.
-        return f.log(1 - cdf(low)) + f.log1mexp(f.log(1 - cdf(high)) - f.log(1 - cdf(low)))
-    flipped = low + high > 0
-    near, far = f.where(flipped, -low, high), f.where(flipped, -high, low)
-    return f.log(cdf(near)) + f.log1mexp(f.log(cdf(far)) - f.log(cdf(near)))
-
-
-@dataclass(frozen=True)
-class Ordinal(Categorical):
-    """P(y <= k) = cdf(cutpoints[k] - predictor)."""
-
-    predictor: Expr
-    cutpoints: tuple[Expr, ...]
-    cdf: Callable[[Expr], Expr]
-
-    def arguments(self) -> list[Expr]:
-        return [self.predictor, *self.cutpoints]
-
-    def log_density(self, y: Expr) -> Expr:
-        last = len(self.cutpoints)
-        low = pick(self.cutpoints, f.maximum(y - 1, 0.0)) - self.predictor
-        high = pick(self.cutpoints, f.minimum(y, last - 1)) - self.predictor
-        # The end categories have one cutpoint. A far-off second one gives them the same form.
-        low = f.where(f.equal(y, 0), f.minimum(high, -high) - _FAR, low)
-        high = f.where(f.equal(y, last), f.maximum(low, -low) + _FAR, high)
-        return _log_interval(self.cdf, low, high)
-
-    def stan_density(self, y: Expr) -> Named | None:
-        x, category = self.predictor, Category(y, len(self.log_probabilities))
-        link = {f.sigmoid(x): "logistic", f.ndtr(x): "probit"}.get(self.cdf(x))
-        return Named(f"ordered_{link}_lpmf", (category, x, self.cutpoints)) if link else None
-
-    def named_arguments(self) -> dict[str, Expr]:
-        return {"predictor": self.predictor}
-
-
-_FAR = 50.0  # exp(-50) is lost in rounding beside 1.
-
-
-def ordinal(predictor: Expr, cutpoints: Sequence[Expr], cdf: Callable[[Expr], Expr]) -> Ordinal:
-    edges = [cutpoint - predictor for cutpoint in cutpoints]
-    middle = [_log_interval(cdf, low, high) for low, high in pairwise(edges)]
-    logs = (f.log(cdf(edges[0])), *middle, f.log(1 - cdf(edges[-1])))
-    return Ordinal(logs, predictor, tuple(cutpoints), cdf)
-
-
-register(
-    Family(
-        "cumulative",
-        ordinal,
-        (Argument("mu", ("logit", "probit", "cloglog")),),
-        measure="ordinal",
-        concave_links=("logit", "probit", "cloglog"),
-    )
-)
 register(
     Family(
         "categorical",

@@ -125,7 +125,7 @@ def _beyond_zero(law: Distribution) -> Distribution | None:
 
 def moment_tests(law: Distribution, y: Expr) -> dict[Moment, list[MomentTest]]:
     """For each moment that could be wrong, its tests, the sharpest first. There may be none."""
-    law, y = law.as_total(y)
+    law, y = (law.columns() or [law.as_total(y)])[0]
     rows, whole = what_rows_show(law, y), law.uncensored
     moments: list[Moment] = ["mean"] if _is_two_valued(whole) else ["mean", "variance"]
     tests = {moment: list(_tests(whole, y, rows, moment)) if rows else [] for moment in moments}

@@ -191,6 +191,13 @@ class Distribution:
         """Of each category, if it has categories."""
         return ()
 
+    def columns(self) -> list[tuple["Distribution", Expr]]:
+        """For a response of several columns, the law and the value of each alone.
+
+        Its draws then have a last axis, over those.
+        """
+        return []
+
     def named_arguments(self) -> dict[str, Expr]:
         found: dict[str, Expr] = {}
         for name, value in vars(self).items():

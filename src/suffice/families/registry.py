@@ -4,11 +4,15 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
+from suffice.expr.arrays import Array
 from suffice.families.distribution import Distribution, Flat
 from suffice.families.domains import POSITIVE, REAL, Domain
 from suffice.families.links import POSITIVE_LINKS
 
 type Builder = Callable[..., Distribution]
+type Measure = Literal[
+    "value", "log", "count", "events", "ordinal", "category", "columns", "hazard"
+]
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,9 +38,17 @@ class Argument:
     per_precision: bool = False  # It is multiplied by precision(w), whose units are arbitrary.
     # For one in odd units, a typical value. Its default prior is a wide lognormal about that.
     from_data: Callable[[Sample], float] | None = None
+    anchored: bool = False  # It is `rough` unless it has a formula, and that has no intercept.
 
 
 SIGMA = Argument("sigma", POSITIVE_LINKS, POSITIVE)
+
+
+@dataclass(frozen=True, slots=True)
+class Thresholds:
+    # Where they lie if the predictor is 0, given the categories' shares and the link.
+    rough: Callable[[Array, Callable[[float], float]], list[float]]
+    ordered: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,11 +59,12 @@ class Family:
     build: Builder
     arguments: tuple[Argument, ...]
     # How the mean response is estimated, for the default priors.
-    measure: Literal["value", "log", "count", "events", "ordinal", "category", "hazard"] = "value"
+    measure: Measure = "value"
     additions: tuple[str, ...] = ()  # Of trials, se, rate and precision.
     concave_links: tuple[str, ...] = ()  # With these, and no other formula, there is one mode.
     zeros: Literal["", "inflated", "hurdle"] = ""  # A hurdle's zeros say nothing of mu.
     working: bool = False  # It stands for a loss, and is not believed, so its intervals are robust.
+    thresholds: Thresholds | None = None
 
     @property
     def two_valued(self) -> bool:

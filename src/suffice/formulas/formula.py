@@ -10,16 +10,16 @@ import numpy as np
 
 from suffice.errors import ColumnError, ModelError, listing, suggestion
 from suffice.expr import functions as f
-from suffice.expr.nodes import ONE, TRUE, ZERO, Expr, const
+from suffice.expr.nodes import ONE, TRUE, Expr, const
 from suffice.families.distribution import Distribution
 from suffice.families.links import LINKS
 from suffice.families.registry import FAMILIES, Argument, Family
 from suffice.formulas.algebra import Expander
 from suffice.formulas.builder import SPECIAL_GROUPINGS, SPECIAL_TERMS, Builder
+from suffice.formulas.categories import in_categories
 from suffice.formulas.hazards import proportional_hazards
 from suffice.formulas.matrices import read_matrices
 from suffice.formulas.nonlinear import HINT, looks_nonlinear, nonlinear
-from suffice.formulas.priors.defaults import of_response
 from suffice.formulas.priors.spelling import Prior, parse_prior
 from suffice.formulas.regression import Equation, predictor, regression
 from suffice.formulas.response import Response, split_left
@@ -251,12 +251,16 @@ class Formula:
                     builder, outcome, self._terms
                 )
                 values["mu"] = f.exp(predictors[0].value)
-            elif outcome.categories:
-                predictors, distribution = self._categories(builder, outcome.categories)
             else:
-                for argument in self._arguments:
+                build, arguments = self.family.build, self._arguments
+                if outcome.categories or outcome.columns:
+                    predictors, build = in_categories(
+                        builder, outcome, self._terms, self._links["mu"]
+                    )
+                    arguments = arguments[1:]
+                for argument in arguments:
                     values[argument.name] = self._value(builder, argument, predictors)
-                distribution = self.family.build(**values, **outcome.known)
+                distribution = build(**values, **outcome.known)
         if scaling is None:
             distribution = outcome.observed(distribution)
             scaling = self._scaling(outcome, distribution)
@@ -269,7 +273,7 @@ class Formula:
         observation = Observation(
             self.response, outcome.y, distribution, self.family.name, None, outcome.categories,
             tuple(values.items()), tuple(predictors), outcome.failures, scaling,
-            working=self.family.working,
+            working=self.family.working, columns=outcome.columns,
         )  # fmt: skip
         return Equation(
             response, self.family, observation, builder.terms[terms:], outcome.weight,
@@ -288,6 +292,8 @@ class Formula:
     def _value(self, builder: Builder, argument: Argument, predictors: list[Predictor]) -> Expr:
         """An argument in each row. Any predictors that it has are added to the list."""
         node, link = self._sides.get(argument.name), self._links[argument.name]
+        if node is None and argument.anchored:
+            node = argument.rough
         if not isinstance(node, Node):
             return scalar(builder, argument) if node is None else const(node)
         side = builder.side(argument, link)
@@ -298,22 +304,6 @@ class Formula:
         predictors += own
         return LINKS[link].inverse(own[0].value)
 
-    def _categories(
-        self, builder: Builder, categories: tuple[str, ...]
-    ) -> tuple[list[Predictor], Distribution]:
-        node, argument, link = self._terms, self._arguments[0], self._links["mu"]
-        if self.family.measure == "category":
-            each = [
-                predictor(builder, builder.side(argument, link, c), node) for c in categories[1:]
-            ]
-            return each, self.family.build([ZERO, *(p.value for p in each)])
-        cuts = [
-            builder.parameter(of_response(builder.response, "threshold"), after=[str(k)])
-            for k in range(len(categories) - 1)
-        ]
-        own = predictor(builder, builder.side(argument, link), node, cuts)
-        return [own], self.family.build(own.value, [c.node for c in cuts], LINKS[link].inverse)
-
     def _scaling(self, outcome: Response, distribution: Distribution) -> Scaling:
         y, known = outcome.y, outcome.known
         squares = [piece.squares for piece in distribution.pieces(y) if piece.squares]
@@ -323,4 +313,5 @@ class Formula:
             weight=squares[0].weight if squares else known.get("precision", ONE),
             when=~f.equal(y, 0) if self.family.zeros == "hurdle" else TRUE,
             has_errors="se" in known,
+            counts=outcome.counts,
         )

@@ -21,6 +21,7 @@ from suffice.model.model import RowCheck, checks_from
 from suffice.model.plates import Axis, Factor
 
 MAX_CATEGORIES = 100
+_IN_CATEGORIES = "ordinal", "category", "columns"
 _CENSORING = {"none": censored.NONE, "right": censored.RIGHT, "left": censored.LEFT}
 _CENSORING |= {"interval": censored.INTERVAL}
 
@@ -63,12 +64,22 @@ def split_left(node: Node, family: Family) -> LeftSide:
             raise call.error('bhaz() is the baseline hazard of family="cox".')
         additions[name] = call
     paired = response.kind == "call" and response.value == "cbind"
-    if paired and "trials" not in family.additions:
+    if family.measure == "columns":
+        if not paired or len(response.children) < 2:
+            raise response.error(
+                f"{family.name} needs a column of counts for each category, as in "
+                'cbind(a, b, c) | trials(n). For one category in each row, use family="categorical".'
+            )
+    elif paired and ("trials" not in family.additions or len(response.children) > 2):
         raise response.error(
-            'cbind(successes, failures) needs family="binomial". Fit responses one at a time.'
+            'cbind(successes, failures) needs family="binomial", and counts of several categories '
+            f'family="multinomial". For several responses, write mvbind{response.label[5:]}.'
         )
+    for name in ("cens", "trunc") if family.measure in _IN_CATEGORIES else ():
+        if name in additions:
+            raise additions[name].error(f"{name}() has no meaning for {family.name}.")
     ways = paired + ("trials" in additions) + ("precision" in additions)
-    if "trials" in family.additions and ways != 1:
+    if "trials" in family.additions and ways != 1 and family.measure != "columns":
         raise node.error(
             f"{family.name} needs the number of trials, given once: y | trials(n), or "
             'cbind(successes, failures). For a response of 0 and 1, use family="bernoulli".'
@@ -86,6 +97,8 @@ class Response:
     y: Expr = ONE
     known: dict[str, Expr] = field(default_factory=dict)  # The additions that the family takes.
     categories: tuple[str, ...] = ()
+    columns: tuple[str, ...] = ()  # The labels of the counts.
+    counts: tuple[Expr, ...] = ()
     failures: Data | None = None
     weight: Expr = ONE
     rescaled: bool = False
@@ -93,7 +106,9 @@ class Response:
 
     def __post_init__(self) -> None:
         node = self.left.response
-        if node.kind == "call" and node.value == "cbind":
+        if self.family.measure == "columns":
+            self._count(node)
+        elif node.kind == "call" and node.value == "cbind":
             given = node.arguments("successes", "failures", required=2)
             self.y = self.builder.number(given["successes"])
             failures = self.builder.number(given["failures"])
@@ -140,6 +155,16 @@ class Response:
         )
         need = "weights() counts copies of a row, so it needs whole numbers"
         self.builder.checks.append(RowCheck(f.whole(self.weight), self.weight, need, way_out))
+
+    def _count(self, node: Node) -> None:
+        """A column may be given a label, as in cbind(yes = k, no = n - k)."""
+        self.columns = tuple(x.value if x.kind == "keyword" else x.label for x in node.children)
+        if len(set(self.columns)) < len(self.columns) or len(self.columns) > MAX_CATEGORIES:
+            raise node.error(f"cbind() takes up to {MAX_CATEGORIES} columns, each once.")
+        self.counts = tuple(
+            self.builder.number(x.children[0] if x.kind == "keyword" else x) for x in node.children
+        )
+        self.y = self.known["trials"] = f.add_all(self.counts)
 
     def _levels(self, node: Node) -> Factor:
         factor = self.builder.use(read_factor(self.builder.scope, node)).factor

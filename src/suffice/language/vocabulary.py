@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from suffice.errors import ModelError, suggestion
 from suffice.language.syntax import Node
 
-TERMS = ("factor", "as.factor", "C", "relevel", "cut", "poly", "bs", "ns", "offset")
+TERMS = ("factor", "as.factor", "C", "relevel", "cut", "poly", "bs", "ns", "offset", "cs")
 ADDITIONS = ("trials", "weights", "se", "cens", "trunc", "rate", "precision", "bhaz")
 OTHERS = ("c", "seq", "cbind", "gr", "mm", "list")
 
@@ -19,7 +19,6 @@ _NEAREST = {
     "nlf": "Pass nl=True, and write the whole expression in the main formula.",
     "mi": "Rows with missing values are dropped. To keep them, use is.na(x) + coalesce(x, 0).",
     "me": "Predictors are taken as exact. For a response with a known error, use se().",
-    "cs": 'Use family="categorical", which gives every category its own coefficients.',
     "mmc": "A slope in mm() multiplies one column for all the memberships.",
     "thres": "The thresholds follow the categories that the data hold.",
     "subset": "Choose the rows with where=.",
@@ -44,8 +43,6 @@ FAMILIES = {
     "exgaussian": 'Use "lognormal".',
     "shifted_lognormal": 'Use "lognormal".',
     "coxph": 'It is called "cox".',
-    "multinomial": 'Use "categorical" with weights(count), on one row for each category.',
-    **dict.fromkeys(("sratio", "cratio", "acat"), 'Use "cumulative".'),
     **dict.fromkeys(("quasipoisson", "com_poisson"), 'Use "negbinomial".'),
     "quasibinomial": 'Use "beta_binomial".',
     "mixture": "Write a mixture as a QVR program, with marginalize.",

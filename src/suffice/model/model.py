@@ -32,6 +32,7 @@ class Scaling:
     weight: Expr = ONE
     when: Expr = TRUE
     has_errors: bool = False  # Each row has a known variance, beside any that is estimated.
+    counts: tuple[Expr, ...] = ()  # In each category, if a row can be in several.
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +51,7 @@ class Observation:
     scaling: Scaling | None = None
     marginal: Distribution | None = None  # If `distribution` is given the earlier responses.
     working: bool = False  # Its likelihood stands for a loss, and is not believed.
+    columns: tuple[str, ...] = ()  # Their labels, if its distribution has several.
 
 
 @dataclass(frozen=True, slots=True)
@@ -127,7 +129,10 @@ class Model:
             bare(scaling.weight * value)
             for o in self.observations
             if (scaling := o.scaling)
-            for value in (ONE, scaling.value, scaling.per, *(p.offset for p in o.predictors))
+            for value in (
+                *(ONE, scaling.value, scaling.per, *scaling.counts),
+                *(p.offset for p in o.predictors),
+            )
         ]
 
 

@@ -10,10 +10,11 @@ from suffice.errors import ModelError, listing, suggestion
 from suffice.expr import functions as f
 from suffice.expr.nodes import ROWS, Expr, Scatter, const
 from suffice.families.binomial import probability
-from suffice.families.categorical import Categorical, ordinal
+from suffice.families.categorical import Categorical
 from suffice.families.distribution import Distribution
 from suffice.families.mixture import Mixture
 from suffice.families.normal import Normal
+from suffice.families.ordinal import cumulative
 from suffice.families.registry import PROGRAM_FAMILIES
 from suffice.qvr import subset, values
 from suffice.qvr.expressions import ProgramScope, Syntax
@@ -41,7 +42,7 @@ def _categorical(probs: Value | None = None, logits: Value | None = None) -> Cat
 def _ordered(predictor: Value, cutpoints: Value) -> Distribution:
     if not isinstance(predictor, Expr):
         raise ModelError("predictor must be a scalar or one number per row. Index the plate.")
-    return ordinal(predictor, elements(cutpoints, "cutpoints"), f.sigmoid)
+    return cumulative(predictor, elements(cutpoints, "cutpoints"), f.sigmoid)
 
 
 def _mixture(weights: Value, loc: Value, scale: Value) -> Distribution:

@@ -38,12 +38,23 @@ def observations(model: Model) -> list[Observation]:
     return found
 
 
+def by_column(observed: Observation) -> list[Observation]:
+    """Each column of a response that has several, as a response of its own."""
+    pairs = zip(observed.columns, observed.distribution.columns(), strict=True)
+    own = [
+        replace(observed, name=name, y=y, distribution=law, columns=()) for name, (law, y) in pairs
+    ]
+    return own or [observed]
+
+
 def observation(model: Model, response: str | None) -> Observation:
     named = {o.name: o for o in reversed(observations(model))}
     if response is None and len(named) > 1:
         raise ModelError(
             f"the model observes {listing(reversed(named))}. Choose one, with response=."
         )
+    if response is not None:
+        named |= {own.name: own for o in named.values() for own in by_column(o)}
     if response is not None and response not in named:
         hint = suggestion(response, named, "responses")
         raise ModelError(f'the model has no response "{response}". {hint}')
@@ -57,6 +68,10 @@ def categories(observed: Observation) -> tuple[str, ...]:
 def expected(observed: Observation) -> Quantity:
     if labels := categories(observed):
         return Quantity(observed.distribution.probabilities(), labels)
+    if observed.columns:
+        return Quantity(
+            tuple(expected(own).exprs[0] for own in by_column(observed)), observed.columns
+        )
     if (mean := observed.distribution.mean()) is None:
         other = "survival(), or " * (observed.distribution.censoring is not None)
         raise ModelError(f'{observed.family} has no mean to give. Use {other}kind="predictive".')
@@ -81,7 +96,7 @@ def _named(arguments: dict[str, Expr], name: str) -> Expr:
 
 
 def argument(observed: Observation, name: str) -> Quantity:
-    if observed.categories and name == "mu":
+    if (observed.categories or observed.columns) and name == "mu":
         return link(observed, name)
     stated = observed.arguments or observed.categories
     arguments = dict(observed.arguments) if stated else observed.distribution.named_arguments()

@@ -178,6 +178,9 @@ def _columns(
     ) and code is not ZERO:  # The draws are of the response itself.
         for flag, value in _uncensored(code).items():
             columns[flag.name] = full(np.full(len(drawn), value))
+    if observation.columns:
+        pairs = enumerate(observation.distribution.columns())
+        return {count.name: full(drawn[:, k]) for k, (_, count) in pairs if isinstance(count, Data)}
     if observation.categories:
         (column, *_) = columns_of(y)
         examples = np.unique(layout.values(y), return_index=True)[1]

@@ -69,7 +69,7 @@ class Defaults:
         self.layout, self.observation, self.family = layout, observation, family
         self.observed, self._stated, self._every = observed, stated, every
         self.response = response = observation.scaling or Scaling(ONE)
-        self._categories, measure = observation.categories, family.measure
+        self._categories, measure = observation.categories or observation.columns, family.measure
         self._weights = layout.weights(response.weight)
         self.used = layout.values(response.when) != 0
         weights = self._weights * self.used
@@ -93,8 +93,12 @@ class Defaults:
 
     def shares(self) -> Array:
         """Of each category of the response."""
-        codes = self.layout.values(self.response.value).astype(np.intp)
-        counts = np.bincount(codes, self._weights, len(self._categories)) + 0.5
+        if self.observation.columns:
+            totals = [self._total(count, self._weights) for count in self.response.counts]
+            counts = np.resize(totals or 0.0, len(self._categories)) + 0.5
+        else:
+            codes = self.layout.values(self.response.value).astype(np.intp)
+            counts = np.bincount(codes, self._weights, len(self._categories)) + 0.5
         return np.asarray(counts / counts.sum())
 
     def rough(self, argument: Argument) -> float:

@@ -3,13 +3,14 @@
 import math
 from collections import defaultdict
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from suffice.errors import ModelError
 from suffice.expr import functions as f
 from suffice.expr.arrays import Array, Bindings
-from suffice.expr.nodes import ZERO, Dot, Expr, Param, Sum, const
+from suffice.expr.nodes import Dot, Expr, Param, Sum, const
 from suffice.families.domains import REAL
 from suffice.families.links import LINKS
 from suffice.formulas.algebra import Expander, Terms
@@ -27,25 +28,41 @@ from suffice.formulas.priors.defaults import (
 from suffice.formulas.priors.lowering import Lowering
 from suffice.formulas.priors.shrinkage import shrink
 from suffice.formulas.priors.spelling import CONSTANT, SHRINKING
+from suffice.formulas.terms.category_specific import category_specific
 from suffice.model.predictors import Block, Parameter
-from suffice.model.sites import Ordered, Site
+from suffice.model.sites import Ordered, Site, Step
 
 
 def fixed_effects(
     builder: Builder, side: Side, expansion: Expander, terms: Terms, thresholds: list[Parameter]
 ) -> list[Block]:
-    """With `thresholds`, factors are coded as if there were an intercept, and there is none."""
+    """With `thresholds`, or an anchor, factors are coded as if there were an intercept, and there
+    is none."""
+    terms, specific = category_specific(builder, side, expansion, terms, len(thresholds))
     blocks: list[Block] = []
+    if side.argument.anchored:
+        if not (expansion.variables or terms.bars or terms.offsets):
+            raise ModelError(
+                f"the thresholds fix the scale, so {side.argument.name} has no intercept to "
+                f'estimate. Give it a term, as in {side.argument.name}="~ g", or leave it out.'
+            )
+        terms = replace(terms, intercept=True)
+    implicit = bool(thresholds) or side.argument.anchored
     for name, coded in builder.coded(expansion, terms):
         level = not any(contrast or not variable.factor for variable, contrast in coded)
-        level &= not thresholds and not any(block.level for block in blocks)
-        if coded or not thresholds:
+        level &= not implicit and not any(block.level for block in blocks)
+        if coded or not implicit:
             blocks += [replace(block, level=level) for block in builder.blocks(name, coded, side)]
+    shared, places = len(blocks), list(range(len(blocks)))
+    for own in specific:
+        blocks, places = blocks + own, [*places, *range(shared, shared + len(own))]
     by_level = [_by_level(builder, block) for block in blocks]
     builder.keys += map(side.prefixed, ("b", "Intercept"))
     intercept = terms.intercept is not False and not side.nonlinear
     center = builder.center and not side.nonlinear
-    builder.terms.append(FixedEffects(side, blocks, by_level, thresholds, intercept, center))
+    builder.terms.append(
+        FixedEffects(side, blocks, by_level, places, thresholds, intercept, center)
+    )
     return by_level
 
 
@@ -66,6 +83,7 @@ class FixedEffects:
     side: Side
     blocks: list[Block]
     by_level: list[Block]
+    places: list[int]  # Each block's in the design, which holds those of cs() only once.
     thresholds: list[Parameter]
     intercept: bool  # There is a true intercept, which is outside the class "b".
     center: bool
@@ -88,9 +106,12 @@ class FixedEffects:
                 lowering.derived[read.parameter.node] = effects
 
     def complete(self, lowering: Lowering, defaults: Defaults) -> None:
-        design = Design(defaults.layout, self.blocks, self.by_level, defaults.response.weight)
+        count, weight = len(set(self.places)), defaults.response.weight
+        design = Design(defaults.layout, self.blocks[:count], self.by_level[:count], weight)
+        placed = [(b, design.columns[k]) for b, k in zip(self.blocks, self.places, strict=True)]
         anchored = any(block.level for block in self.blocks) or bool(self.thresholds)
-        stated = [p for block in self.blocks for p in lowering.stated_for(block.parameter.node)]
+        anchored |= self.side.argument.anchored
+        stated = [p for block in design.blocks for p in lowering.stated_for(block.parameter.node)]
         if self.side.nonlinear and None in stated:
             key = self.side.prefixed("b")
             raise ModelError(
@@ -102,7 +123,7 @@ class FixedEffects:
             sigma = lowering.stated.given(of_response(self.side.response, "sigma"))
             lowering.notes += identify(design, defaults, self.side, flat, anchored, sigma)
         scale, shrunk = defaults.scale(self.side), defaultdict(list)
-        for block, columns in zip(self.blocks, design.columns, strict=True):
+        for block, columns in placed:
             first, *others = lowering.stated_for(block.parameter.node)
             if (
                 first
@@ -118,13 +139,20 @@ class FixedEffects:
                 )
         for prior, members in shrunk.items():
             shrink(lowering, prior, members)
-        for block, columns in zip(self.blocks, design.columns, strict=True):
+        for block, columns in placed:
             if block.level:
-                shift = _at_means(lowering.bindings, design, block.parameter.node.plate, columns)
+                plate = block.parameter.node.plate
+                shift = _at_means(lowering.bindings, design, placed, plate, columns)
                 lowering.steps += self._levels(lowering, block.parameter.node, scale, shift)
         if self.thresholds:
-            shift = -_at_means(lowering.bindings, design) if self.center else ZERO
-            lowering.steps.append(self._thresholds(lowering, defaults, scale, shift))
+            at_means = partial(_at_means, lowering.bindings, design)
+            centred = placed if self.center else []
+            shared, *own = (
+                at_means([(b, c) for b, c in centred if b.parameter.after == after])
+                for after in ((), *(threshold.after for threshold in self.thresholds))
+            )
+            shifts = [-(shared + part) for part in own]
+            lowering.steps += self._thresholds(lowering, defaults, scale, shifts)
 
     def _levels(self, lowering: Lowering, node: Param, scale: Scale, shift: Expr) -> list[Site]:
         """The prior applies with the predictors at their means; the value reported is uncentred."""
@@ -138,22 +166,27 @@ class FixedEffects:
         return lowering.sites(node, priors, scale.m, scale.s, shift, not self.side.nonlinear)
 
     def _thresholds(
-        self, lowering: Lowering, defaults: Defaults, scale: Scale, shift: Expr
-    ) -> Ordered:
-        sites: list[Site] = []
-        for threshold, share in zip(self.thresholds, np.cumsum(defaults.shares()), strict=False):
-            node, rough = threshold.node, LINKS[self.side.link].forward(share) - scale.m
-            (prior,) = lowering.stated_for(node)
-            if prior and (
-                prior.name == CONSTANT or np.isfinite(prior.support(node.name, REAL)).any()
+        self, lowering: Lowering, defaults: Defaults, scale: Scale, shifts: list[Expr]
+    ) -> list[Step]:
+        kind, sites = defaults.family.thresholds, list[Site]()
+        assert kind is not None
+        roughs = kind.rough(defaults.shares(), LINKS[self.side.link].forward)
+        for threshold, rough, shift in zip(self.thresholds, roughs, shifts, strict=True):
+            node, (prior,) = threshold.node, lowering.stated_for(threshold.node)
+            if (
+                kind.ordered
+                and prior
+                and (prior.name == CONSTANT or np.isfinite(prior.support(node.name, REAL)).any())
             ):
                 raise ModelError(
                     f"{node.name} needs a prior on the whole line, which {prior} is not."
                 )
-            default = intercept_prior(self.side, Scale(rough, scale.s))
-            (site,) = lowering.sites(node, [default], rough, 1.0, shift)
-            sites.append(replace(site, low=sites[-1].node) if sites else site)
-        return Ordered(tuple(sites), len({lowering.described[s.labels[0]] for s in sites}) == 1)
+            default = intercept_prior(self.side, Scale(rough - scale.m, scale.s))
+            for site in lowering.sites(node, [default], rough - scale.m, 1.0, shift):
+                sites.append(replace(site, low=sites[-1].node) if sites and kind.ordered else site)
+        if not kind.ordered:
+            return list(sites)
+        return [Ordered(tuple(sites), len({lowering.described[s.labels[0]] for s in sites}) == 1)]
 
 
 def _reach(design: Design, block: Block, c: Columns, scale: Scale) -> Array:
@@ -184,11 +217,15 @@ def _slopes(
 
 
 def _at_means(
-    bindings: Bindings, design: Design, plate: str | None = None, own: Columns | None = None
+    bindings: Bindings,
+    design: Design,
+    placed: list[tuple[Block, Columns]],
+    plate: str | None = None,
+    own: Columns | None = None,
 ) -> Expr:
     """The slopes' terms at their means: over all rows, or over those of each of some levels."""
     parts = []
-    for block, c in zip(design.blocks, design.columns, strict=True):
+    for block, c in placed:
         node = block.parameter.node
         meaning = f"mean_{node.name}", f"The mean over the rows of what {node.name} multiplies."
         if block.level:
