@@ -92,6 +92,11 @@ def test_a_syntax_error_has_a_caret_under_its_place(text, column):
         ("visits ~ hsgp(x)", {}, r"hsgp\(\) is not supported.*gp\("),
         ("visits ~ s(x):group", {}, r"s\(\) must be a term of its own"),
         ("visits | mi() ~ x", {}, r"mi\(\) is not supported.*coalesce"),
+        ("visits ~ cs(x)", {}, "sratio.*alone, as x"),
+        ("dose ~ cs(x)", {"family": "cumulative"}, "cross.*sratio"),
+        ("dose ~ cs(x):group", {"family": "acat"}, r"cs\(\) must be a term of its own"),
+        ("dose | cens(0) ~ x", {"family": "sratio"}, "no meaning for sratio"),
+        ("cbind(dose, visits, odd) ~ x", {"family": "binomial"}, "multinomial"),
         ("visits ~ ar(p = 1)", {}, r"ar\(\) is not supported.*lagged"),
         ("visits ~ (1 |p + q| group)", {}, "between the bars comes a short name"),
         ("visits ~ (1 | group) + (1 | dose)", {"method": "laplace"}, "group effects"),
@@ -100,6 +105,64 @@ def test_a_syntax_error_has_a_caret_under_its_place(text, column):
 def test_a_faulty_model(text, options, message):
     with pytest.raises(sf.ModelError, match=message):
         sf.fit(text, TABLE, **options)
+
+
+@pytest.mark.parametrize(
+    ("theirs", "ours", "family"),
+    [
+        ("p(dose, 2) ~ S(group) + x", "dose | trials(2) ~ C(group, sum) + x", "binomial"),
+        ("prop(dose, visits + 2) | weights(dose) ~ 1", "dose | trials(visits + 2) + weights(dose) ~ 1", "binomial"),
+        ("censored(x, dose > 1) ~ T(group, 'b')", "x | cens(dose > 1) ~ relevel(factor(group), 'b')", "gaussian"),
+        ("censored(x, x + 1, dose) ~ 1", "x | cens(dose, x + 1) ~ 1", "gaussian"),
+        ("truncated(x, ub=9) ~ np.log1p(dose)", "x | trunc(ub = 9) ~ log1p(dose)", "gaussian"),
+        ("group['a'] ~ {x * 2} + I(same == '[{x}]')", "I(group == 'a') ~ I(x * 2) + I(same == '[{x}]')", "bernoulli"),
+        ("group[b] ~ center(x)", "I(group == 'b') ~ scale(x, scale = FALSE)", "bernoulli"),
+        ("visits ~ hsgp(x, m=8, c=2, cov='Matern52', by=group)", 'visits ~ gp(x, k = 8, c = 2, by = group, cov = "matern52")', "poisson"),
+        ("visits ~ hsgp(x, dose, m=[4, 5], c=2, iso=False)", "visits ~ gp(x, dose, k = 5, c = 2, iso = FALSE)", "poisson"),
+        ("visits | mi() ~ mi(x):dose", "visits ~ (is.na(x) + coalesce(x, 0)):dose", "gaussian"),
+        ("x | mi(dose) ~ 1", "x | se(dose, sigma = TRUE) ~ 1", "gaussian"),
+        ("x ~ arma(time = visits, gr = group, p = 1, q = 1)", "x ~ (1 | ar1(visits)) + (1 | group)", "gaussian"),
+        ("Surv(exp(x), dose > 0) ~ group", "exp(x) | cens(!(dose > 0)) ~ group", "weibull"),
+    ],
+)  # fmt: skip
+def test_another_spelling_gets_its_rewrite(theirs, ours, family):
+    with pytest.raises(sf.ModelError) as raised:
+        sf.formula(theirs, family)
+    assert str(raised.value).endswith(f"\nWrite: {ours}")
+    assert len(sf.collapse(ours, TABLE, family=family))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"family": "negativebinomial"}, 'Write family="negbinomial".'),
+        ({"family": "zero_inflated_negativebinomial"}, 'Write family="zero_inflated_negbinomial".'),
+        ({"family": "wald"}, 'Write family="inverse.gaussian".'),
+        ({"family": "Gamma(link = 'inverse')"}, 'Write family="gamma", link="inverse".'),
+        ({"family": "dirichlet"}, 'use "multinomial"'),
+        ({"family": "custom_family('mine')"}, "QVR program"),
+        ({"stanvars": "real f();"}, "to_stan()"),
+        ({"family": "negbinomial", "alpha": "alpha ~ group"}, 'Write shape="~ group".'),
+        ({"family": "negbinomial", "priors": {"alpha": "flat"}}, 'Write "shape".'),
+        ({"family": "zero_inflated_poisson", "psi": 0.8}, "Write zi=0.2."),
+        ({"family": "hurdle_poisson", "psi": "~ x"}, 'Write hu="~ x". It is 1 - psi'),
+        ({"family": "hurdle_poisson", "hu": "~ x", "priors": {"psi_x": "flat"}}, 'Write "hu_x".'),
+        ({"sigma": "~ S(group)"}, "Write: ~ C(group, sum)"),
+        ({"family": "tweedie", "power": 2}, "strictly between 1 and 2"),
+        ({"family": "acat", "disc": "~ 1"}, "no intercept to estimate"),
+        ({"family": "multinomial"}, "cbind(a, b, c) | trials(n)"),
+    ],
+)
+def test_another_option_gets_its_rewrite(options, message):
+    with pytest.raises(sf.ModelError, match=re.escape(message)):
+        sf.fit("visits ~ x", TABLE, **options)
+
+
+@pytest.mark.parametrize("family", ["mixture(poisson, poisson)", "mixture(gaussian, nmix = 3)"])
+def test_a_mixture_gets_its_program(family):
+    with pytest.raises(sf.ModelError) as raised:
+        sf.formula("visits ~ 1", family)
+    assert len(sf.collapse(sf.program(str(raised.value).partition("\n")[2]), TABLE)) > 1
 
 
 @pytest.mark.parametrize("strategy", ["exact", "rows"])

@@ -20,6 +20,10 @@ def chances(t, at):
     return special.softmax(np.stack(np.broadcast_arrays(0, *logits), axis=-1), axis=-1)
 
 
+def log_density(t, shares):
+    return stats.multinomial.logpmf(t[COLUMNS].to_numpy(), t["n"].to_numpy(), shares)
+
+
 @pytest.fixture(scope="module")
 def table():
     rng = np.random.default_rng(3)
@@ -44,9 +48,10 @@ def test_the_likelihood_and_its_gradient(table, strategy, size, trials):
     model = sf.formula(f"cbind(a, b, c) | {trials}weights(w) ~ g", "multinomial")
 
     def by_row(at):
-        return table["w"] @ stats.multinomial.logpmf(table[COLUMNS], table["n"], chances(table, at))
+        return table["w"] @ log_density(table, chances(table, at))
 
-    assert len(cells := sf.collapse(model, table, strategy=strategy)) == size
+    cells = sf.collapse(model, table, strategy=strategy)
+    assert len(cells) == size
     value, gradient = native_likelihood(model, cells, TRUTH)
     assert [value, sf.log_likelihood(model, cells, TRUTH)] == pytest.approx([by_row(TRUTH)] * 2)
     assert gradient == pytest.approx(numeric_gradient(by_row, TRUTH), rel=1e-6, abs=1e-6)
@@ -73,13 +78,14 @@ def test_predictions_averages_and_draws(fit, table, tmp_path):
 
 
 def test_loo_scores_whole_rows(fit, table):
-    scores = stats.multinomial.logpmf(table[COLUMNS], table["n"], over_draws(fit, table))
+    scores = log_density(table, over_draws(fit, table))
     plain = np.log(len(scores)) - special.logsumexp(-scores, axis=0)
     assert fit.loo().elpd == pytest.approx(plain.sum(), abs=0.05)  # Smoothing moves it little.
 
 
 def test_checks_look_at_each_column(fit, table, tmp_path):
-    assert (found := fit.check()).ok
+    found = fit.check()
+    assert found.ok
     assert_allclose(found.table.loc["b", "all rows", "mean"]["observed"], table["b"].mean())
     assert "<svg" in fit.report(tmp_path / "report.html").read_text()
     clumped = sf.fit(MODEL, table.assign(**{k: 4 * table[k] for k in "abcn"}), seed=1)
@@ -100,4 +106,4 @@ def test_counts_must_add_up(table):
     with pytest.raises(sf.DataError, match="trials that are the sum of the counts"):
         sf.collapse(MODEL, table.assign(n=table["n"] + 1))
     with pytest.raises(sf.DataError, match=r'counts.*"b".*-1'):
-        sf.collapse(MODEL, table.assign(b=-1, n=table["a"] + table["c"] - 1))
+        sf.collapse(MODEL, table.assign(a=table["a"] + table["b"] + 1, b=-1))

@@ -13,10 +13,11 @@ from suffice.expr import functions as f
 from suffice.expr.nodes import ONE, TRUE, Expr, const
 from suffice.families.distribution import Distribution
 from suffice.families.links import LINKS
-from suffice.families.registry import FAMILIES, Argument, Family
+from suffice.families.registry import FAMILIES, Argument
 from suffice.formulas.algebra import Expander
 from suffice.formulas.builder import SPECIAL_GROUPINGS, SPECIAL_TERMS, Builder
 from suffice.formulas.categories import in_categories
+from suffice.formulas.family_names import family_named
 from suffice.formulas.hazards import proportional_hazards
 from suffice.formulas.matrices import read_matrices
 from suffice.formulas.nonlinear import HINT, looks_nonlinear, nonlinear
@@ -25,6 +26,7 @@ from suffice.formulas.regression import Equation, predictor, regression
 from suffice.formulas.response import Response, split_left
 from suffice.formulas.terms.scalar import scalar
 from suffice.language import vocabulary
+from suffice.language.respelling import respelt
 from suffice.language.syntax import Node, parse
 from suffice.language.values import FUNCTIONS, Scope
 from suffice.model.model import Model, Observation, Scaling, checks_from
@@ -41,21 +43,15 @@ _KNOWN = {
 }
 
 
-def _family(name: object) -> Family:
-    key = str(name).strip().lower()
-    if key not in FAMILIES:
-        hint = vocabulary.FAMILIES.get(key) or suggestion(key, FAMILIES, "families")
-        if "(" in key:
-            hint = 'Give its name alone, and any link apart: family="poisson", link="sqrt".'
-        raise ModelError(f'there is no family "{name}". {hint}')
-    return FAMILIES[key]
-
-
 def _parse_formula(text: object, what: str, terms: bool = True) -> Node:
-    node = parse(text, what)
-    for part in node.walk():
-        if part.kind == "call" and part.value.removeprefix("resp_") not in _KNOWN:
-            raise vocabulary.unknown_function(part, FUNCTIONS)
+    try:
+        node = parse(text, what)
+        for part in node.walk():
+            if part.kind == "call" and part.value.removeprefix("resp_") not in _KNOWN:
+                raise vocabulary.unknown_function(part, FUNCTIONS)
+    except ModelError as error:
+        ours = respelt(text, _KNOWN) if isinstance(text, str) else ""
+        raise type(error)(f"{error}{ours}") from None
     if terms and node.value == "~" and node.kind in ("unary", "binary"):
         Expander().expand(node.children[-1])
     return node
@@ -89,7 +85,7 @@ class Formula:
         **options: Any,
     ) -> None:
         self._matrices = read_matrices(data2)
-        self.text, self.family, self.center = text, _family(family), bool(center)
+        self.text, self.family, self.center = text, family_named(family, text), bool(center)
         node = _parse_formula(text, "the formula", terms=False)
         if (node.kind, node.value) != ("binary", "~"):
             raise node.error('a formula needs a response, a tilde and terms, as in "y ~ x".')
@@ -149,6 +145,8 @@ class Formula:
         for key in (key for key in self._options if key not in known):
             if key == "rescor":
                 raise ModelError("rescor= is for several responses, as in mvbind(u, v) ~ x.")
+            if hint := vocabulary.renamed_option(key, self._options[key], names):
+                raise ModelError(f"this {self.family.name} model has no {key}. {hint}")
             if key.removeprefix("link_") in everyone - set(names):
                 raise ModelError(
                     f"this {self.family.name} model has no {key.removeprefix('link_')}, so {key}= "

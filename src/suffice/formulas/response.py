@@ -68,7 +68,7 @@ def split_left(node: Node, family: Family) -> LeftSide:
         if not paired or len(response.children) < 2:
             raise response.error(
                 f"{family.name} needs a column of counts for each category, as in "
-                'cbind(a, b, c) | trials(n). For one category in each row, use family="categorical".'
+                'cbind(a, b, c) | trials(n). For one category to a row, use family="categorical".'
             )
     elif paired and ("trials" not in family.additions or len(response.children) > 2):
         raise response.error(

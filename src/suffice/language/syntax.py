@@ -165,6 +165,7 @@ def _explain(error: UnexpectedInput, text: str) -> ModelError:
     hints = {"=": "To compare, write ==.", "and": "Write &.", "or": "Write |."}
     hints |= dict.fromkeys("`'\"", "Close the quotes.") | {"%": "The remainder is %%."}
     hints |= dict.fromkeys(("[", "in"), "To test for several values, write x %in% c(1, 2).")
+    hints["~"] = 'One text holds one formula. Give any other as an option, such as sigma="~ g".'
     default = (
         "Check the operators and brackets, and put a name with spaces or symbols in `backticks`."
     )

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Mapping
 
 from suffice.errors import ModelError, suggestion
 from suffice.formulas.priors.spelling import DIRICHLET, LKJ, Prior
+from suffice.language.vocabulary import renamed_key
 from suffice.model.values import plain
 
 _JOINT = {LKJ: "correlations take lkj(eta)", DIRICHLET: "a simplex takes dirichlet(...)"}
@@ -15,7 +16,8 @@ def is_known(key: str, known: Iterable[str]) -> bool:
 
 
 def unknown_key(key: str, known: Iterable[str]) -> ModelError:
-    hint = suggestion(key, dict.fromkeys(known), "keys")
+    known = dict.fromkeys(known)
+    hint = renamed_key(key, known) or suggestion(key, known, "keys")
     return ModelError(
         f'no parameter, term or class is called "{key}", so it cannot take a prior. {hint}'
     )
