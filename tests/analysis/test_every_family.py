@@ -18,7 +18,9 @@ ROUNDING = 1e-9  # Both sides are exact, and differ only in the order of their a
 
 
 def test_the_catalogue_has_every_family():
-    assert {case.options.get("family") for case in CASES.values()} >= set(FAMILIES)
+    """A response of several columns has these tests in a file of its own."""
+    scalar = {name for name, family in FAMILIES.items() if family.measure != "columns"}
+    assert {case.options.get("family") for case in CASES.values()} >= scalar
 
 
 @every_case

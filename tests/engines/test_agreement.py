@@ -38,7 +38,7 @@ TABLE = {
     "cut": rng.integers(-1, 2, N),
 }
 # The responses that this table has under another name than the catalogue's.
-COLUMNS = {"sparse": "count", "yes": "won", "grade": "hits", "part": "I(hits / 4)", "whole": "I(hits / 3)"}  # fmt: skip
+COLUMNS = {"sparse": "count", "yes": "won", "grade": "hits", "part": "I(hits / 4)", "whole": "I(hits / 3)", "votes": "cbind(hits, h, count)"}  # fmt: skip
 MIXTURE = """object Row : FinSet 9
 program p : Row -> Real 1
     sample a <- Normal(loc=0, scale=1)

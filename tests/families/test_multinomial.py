@@ -83,11 +83,25 @@ def test_loo_scores_whole_rows(fit, table):
     assert fit.loo().elpd == pytest.approx(plain.sum(), abs=0.05)  # Smoothing moves it little.
 
 
+def test_totals_validation_and_arviz(fit, table):
+    means = over_draws(fit, table).mean(axis=0) * table[["n"]].to_numpy()
+    assert_allclose(fit.total(table)["mean"], means.sum(axis=0))
+    drawn = fit.total(table, kind="predictive", draws=True)
+    assert (drawn.sum() == table["n"].sum()).all()
+    y, found = table[COLUMNS].to_numpy(), fit.validate(table)
+    deviance = 2 * (special.xlogy(y, y) - special.xlogy(y, means)).sum(axis=1).mean()
+    assert found.deviance == pytest.approx(deviance, rel=1e-3)  # It uses fewer of the draws.
+    tree = fit.to_arviz(rows=20)
+    assert list(tree["observed_data"]) == list(tree["posterior_predictive"]) == COLUMNS
+    assert len(tree["log_likelihood"]) == 1
+
+
 def test_checks_look_at_each_column(fit, table, tmp_path):
     found = fit.check()
     assert found.ok
     assert_allclose(found.table.loc["b", "all rows", "mean"]["observed"], table["b"].mean())
-    assert "<svg" in fit.report(tmp_path / "report.html").read_text()
+    fit.report(page := tmp_path / "report.html")
+    assert "No plots" not in page.read_text()
     clumped = sf.fit(MODEL, table.assign(**{k: 4 * table[k] for k in "abcn"}), seed=1)
     assert "times more than a multinomial allows" in clumped.problems[0]
     assert not clumped.check().ok

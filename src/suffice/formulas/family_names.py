@@ -52,7 +52,8 @@ def _as_called(text: str, formula: object) -> str:
         if (name := call.value.lower()) not in FAMILIES:
             return _hint(name)
         named = {x.value: x.children[0].value for x in call.children if x.kind == "keyword"}
-        links = {"link": x.value for x in call.children[:1] if x.kind != "keyword"} | named
+        first = [x.value for x in call.children if x.kind != "keyword"]
+        links = dict(zip(["link"], first, strict=False)) | named
         pairs = ({"family": name} | links).items()
         return "Write " + ", ".join(f'{key}="{value}"' for key, value in pairs) + "."
     return 'Give its name alone, and any link apart: family="poisson", link="sqrt".'

@@ -30,6 +30,8 @@ _RESCOR = "rescor"
 
 def split_responses(text: str) -> list[str]:
     """A formula for each response in mvbind(), or none if it has no mvbind()."""
+    if "mvbind" not in str(text):  # Any syntax error is then explained with its rewrite.
+        return []
     left = parse(text, "the formula")
     while left.kind == "binary" and left.value in ("~", "|"):
         left = left.children[0]

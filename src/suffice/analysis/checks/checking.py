@@ -231,7 +231,7 @@ def check(reader: Reader, by: str | Sequence[str] | None, response: str | None, 
     model = reader.model
     every = responses.observations(model)
     named = every if response is None else [responses.observation(model, response)]
-    observations = list(map(as_counts, named))
+    observations = [as_counts(own) for observed in named for own in responses.by_column(observed)]
     chosen = [[f] for f in small_factors(reader)] if by is None else [factors_named(reader, by)]
     groupings = [Grouping(()), *(Grouping(factors) for factors in chosen if factors)]
     comparisons = {

@@ -71,6 +71,9 @@ def deviance(observed: Observation, means: list[Expr]) -> Expr | None:
     """
     if responses.categories(observed):
         return -2 * f.add_all(f.xlogy(f.equal(observed.y, k), p) for k, p in enumerate(means))
+    if observed.columns:
+        counts = zip((y for _, y in observed.distribution.columns()), means, strict=True)
+        return 2 * f.add_all(f.xlogy(y, y) - f.xlogy(y, mean) for y, mean in counts)
     counted = as_counts(observed)
     law, y = counted.distribution, counted.y
     precision, dispersion = _dispersion(law)
@@ -120,6 +123,8 @@ def outcomes(observed: Observation, per: Expr | None) -> list[Outcome]:
     if responses.categories(observed):
         chances = enumerate(observed.distribution.probabilities())
         return [Outcome(f.equal(observed.y, k), p, p * (1 - p), ONE, True) for k, p in chances]
+    if observed.columns:
+        return [outcomes(own, per)[0] for own in responses.by_column(observed)]
     counted = as_counts(observed)
     if (mean := (law := counted.distribution).mean()) is None:
         return []

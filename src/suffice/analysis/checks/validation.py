@@ -159,7 +159,7 @@ class _Scorer:
             tally.result(bins, prob, block, rough[span], corrections[span.start])
             for tally, span in zip(self._tallies, self._spans, strict=True)
         ]
-        made, labels = [x for x in found if x], responses.categories(self._every[0])
+        made, labels = [x for x in found if x], responses.labels(self._every[0])
         gini = float(np.mean([x.gini for x in made])) if made else math.nan
 
         def joined(tables: list[pd.DataFrame]) -> pd.DataFrame:

@@ -3,6 +3,7 @@
 import re
 import warnings
 from collections.abc import Sequence
+from itertools import chain
 from numbers import Integral
 from typing import Any
 
@@ -57,7 +58,9 @@ def to_arviz(reader: Reader, most: int, seed: int) -> xr.DataTree:
     predictors = [c for c in columns_of(*reads) if c not in columns_of(*(o.y for o in every))]
     batch = _some_rows(reader, [*keys_in(*reads), *predictors], numbers)
     block, weights = reader.block(batch, reads), Copies(reader).weight(batch)
-    logs, drawn = np.empty((2, len(every), len(reader.draws), len(numbers)))
+    columns = list(map(responses.by_column, every))
+    logs = np.empty((len(every), len(reader.draws), len(numbers)))
+    drawn = [np.empty((len(own), *logs.shape[1:])) for own in columns]
 
     def fill(rows: Array) -> None:
         some, rng = block.take(rows), np.random.default_rng([seed, 6, rows[0]])
@@ -65,16 +68,17 @@ def to_arviz(reader: Reader, most: int, seed: int) -> xr.DataTree:
             law = observed.distribution
             (own,) = evaluate([law.log_density(observed.y)], some, judged.draws)
             logs[k][:, rows] = own * weights[rows]
-            drawn[k][:, rows] = replicate(law.uncensored, some, reader.draws, rng)
+            drawn[k][:, :, rows] = replicate(law.uncensored, some, reader.draws, rng)
 
     runs = np.array_split(np.arange(len(numbers)), min(size // _CHUNK + 1, len(numbers)))
     list(in_parallel(fill, runs))
     groups: dict[str, dict[str, Any]] = {"log_likelihood": {}, "posterior_predictive": {}}
     groups["observed_data"], dims = {}, ("chain", "draw", "row")
-    for observed, own, new in zip(every, logs, drawn, strict=True):
+    for observed, own in zip(every, logs, strict=True):
+        groups["log_likelihood"][_name(observed.name)] = dims, own.reshape(*shape, -1)
+    for observed, new in zip(chain(*columns), chain(*drawn), strict=True):
         name, y = _name(observed.name), block.value(observed.y)
         kind = np.int64 if observed.distribution.discrete and not (y % 1).any() else np.float64
-        groups["log_likelihood"][name] = dims, own.reshape(*shape, -1)
         groups["posterior_predictive"][name] = (
             dims,
             new.reshape(*shape, -1).astype(kind, copy=False),

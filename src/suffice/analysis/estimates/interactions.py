@@ -154,7 +154,7 @@ class InteractionTest:
 
     def _differences(self, residuals: ResidualSums, is_ratio: bool) -> Iterator[_Difference]:
         compared = list(self._compared(residuals.classes))
-        labels = [f' in "{label}"' for label in responses.categories(self._observed)] or [""]
+        labels = [f' in "{label}"' for label in responses.labels(self._observed)] or [""]
         tests = len(compared) * len(residuals.by) * len(labels)
         for grouping, every in zip(residuals.by, residuals.sums, strict=True):
             for label, sums in zip(labels, every, strict=True):

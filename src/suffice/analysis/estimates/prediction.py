@@ -38,6 +38,7 @@ class _Target:
     compute: Callable[[RowValues, np.random.Generator], list[Array]]  # Each is draws × rows.
     random: bool = False
     discrete: bool = False
+    coded: bool = False  # It gives the number of a category, and not a value for each.
 
 
 def _target(
@@ -50,10 +51,13 @@ def _target(
         inner = law.uncensored
         return _Target(
             tuple(inner.arguments()),
-            labels,
-            lambda block, rng: [replicate(inner, block, draws, rng)],
+            responses.labels(observed),
+            lambda block, rng: list(
+                replicate(inner, block, draws, rng).reshape(-1, len(draws), block.size)
+            ),
             random=True,
             discrete=inner.discrete,
+            coded=bool(labels),
         )
     if times:
         quantity = responses.surviving(observed, times)
@@ -92,7 +96,7 @@ class Prediction:
 
     def _columns(self, target: _Target) -> pd.Index:
         count, labels = len(self.reader.draws), list(target.categories)
-        if self.keep_draws and (target.random or not labels):
+        if self.keep_draws and (target.coded or not labels):
             return pd.RangeIndex(count, name="draw")
         if self.keep_draws:
             return pd.MultiIndex.from_product([labels, range(count)], names=["category", "draw"])
@@ -104,7 +108,7 @@ class Prediction:
         values = [np.ascontiguousarray(part.T) for part in target.compute(block, rng)]
         if self.keep_draws:
             return np.hstack(values)
-        if target.random and target.categories:
+        if target.coded:
             values = [1.0 * (values[0] == k) for k in range(len(target.categories))]
         tables = [summarise(part, self.prob, target.discrete) for part in values]
         return np.stack(tables, axis=2).reshape(block.size, -1)
@@ -158,7 +162,7 @@ class Prediction:
             yield kept.beside(pd.DataFrame(np.zeros((0, len(columns))), columns=columns), None)
 
     def _labelled(self, target: _Target, table: Array) -> Any:
-        if not (target.random and target.categories and self.keep_draws):
+        if not (target.coded and self.keep_draws):
             return table
         labels = np.array([*target.categories, None], dtype=object)
         return labels[np.nan_to_num(table, nan=-1).astype(int)]

@@ -81,7 +81,7 @@ class Question:
         if levels is not None:
             names = [*(f"{own} as observed" if own == name else own for own in names), name]
             axes.append([(level,) for level in levels])
-        if labels := responses.categories(self.observed):
+        if labels := responses.labels(self.observed):
             names.append("category")
             axes.append([(label,) for label in labels])
         rows, index = [sum(parts, ()) for parts in product(*axes)], pd.Index([name])

@@ -51,9 +51,11 @@ class _Outcomes:
             self._times = sums.weights
             sums = replace(sums, weights=None)
         self._means = [self._times * mean for mean in quantity.exprs]
-        variances = [p * (1 - p) for p in quantity.exprs] if quantity.categories else []
-        if not variances and (variance := self.law.variance()) is not None:
-            variances = [variance]
+        if self.law.probabilities():
+            variances = [p * (1 - p) for p in quantity.exprs]
+        else:
+            laws = [law for law, _ in self.law.columns()] or [self.law]
+            variances = [variance for law in laws if (variance := law.variance()) is not None]
         self._variances = [self._times**2 * variance for variance in variances]
         self._reads = [*self.law.arguments(), self._times]
         self.keys, self._rows = (
@@ -101,7 +103,7 @@ class _Outcomes:
             entries = np.searchsorted(ends, np.arange(start, min(start + step, ends[-1])), "right")
             rows, rng = block.take(entries), np.random.default_rng([*stream, start])
             drawn, size = replicate(self.law, rows, draws, rng), len(self._means)
-            if self._question.expected.categories:
+            if self.law.probabilities():
                 drawn = drawn == np.arange(size)[:, None, None]
             values = np.array(evaluate(moments, rows, draws))
             outcomes = drawn.reshape(size, len(draws), -1) * rows.value(self._times)

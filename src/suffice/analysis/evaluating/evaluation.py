@@ -230,7 +230,7 @@ def evaluate(exprs: Sequence[Expr], block: RowValues, draws: Draws) -> list[Arra
 def replicate(
     distribution: Distribution, block: RowValues, draws: Draws, rng: np.random.Generator
 ) -> Array:
-    """A new response for each draw and row."""
+    """A new response for each draw and row. If it has several columns, they are the first axis."""
     value = lru_cache(16)(lambda expr: evaluate([expr], block, draws)[0])
     try:
         with np.errstate(all="ignore"):
@@ -242,4 +242,4 @@ def replicate(
             f"the response cannot be drawn for some of these rows ({error}): a rate, a scale or a "
             "probability leaves its range there. Use a link that keeps it inside, such as log."
         ) from None
-    return drawn
+    return np.moveaxis(drawn, -1, 0) if distribution.columns() else drawn

@@ -65,9 +65,20 @@ def categories(observed: Observation) -> tuple[str, ...]:
     return observed.categories or tuple(map(str, range(len(observed.distribution.probabilities()))))
 
 
+def labels(observed: Observation) -> tuple[str, ...]:
+    """Of its expectations, if it has several."""
+    return categories(observed) or observed.columns
+
+
+def one_column(model: Model, response: str | None) -> Observation:
+    if (observed := observation(model, response)).columns:
+        raise ModelError(f"choose one of {listing(observed.columns, last='or')}, with response=.")
+    return observed
+
+
 def expected(observed: Observation) -> Quantity:
-    if labels := categories(observed):
-        return Quantity(observed.distribution.probabilities(), labels)
+    if names := categories(observed):
+        return Quantity(observed.distribution.probabilities(), names)
     if observed.columns:
         return Quantity(
             tuple(expected(own).exprs[0] for own in by_column(observed)), observed.columns

@@ -95,7 +95,8 @@ class Effect:
             for group, label in zip(*question.grouping.names(), strict=True):
                 for k, category in enumerate(categories or [""]):
                     lines[", ".join(filter(None, (words, label, category)))] = own[..., k, group, :]
-        title = f"{'share' if categories else 'mean'} of {question.observed.name}"
+        shares = categories and not question.observed.columns
+        title = f"{'share' if shares else 'mean'} of {question.observed.name}"
         title = f"{question.observed.name} per {question.per}" if question.per else title
         return Curves(title, grids[: 1 + self._is_surface], lines, _words(self._fixed))
 

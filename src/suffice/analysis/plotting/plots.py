@@ -231,7 +231,7 @@ class Plots:
         """
         reader = Reader.of_fitted(self._fit, data)
         grouping = Grouping(small_factors(reader)[:1] if by is None else factors_named(reader, by))
-        observed = responses.observation(reader.model, response)
+        observed = responses.one_column(reader.model, response)
         sample = sample_rows(reader, [observed], [grouping], self._fit.run.settings.seed)
         return data_figure(sample, observed, grouping)
 
@@ -239,7 +239,7 @@ class Plots:
         self, draw: Callable[[Replicates, Observation], Figure], data: Any, response: str | None
     ) -> Figure:
         reader = Reader.of_fitted(self._fit, data)
-        observed = responses.observation(reader.model, response)
+        observed = responses.one_column(reader.model, response)
         if is_censored(observed):
             return self.data(data=data, response=response)
         if is_binary(observed):
