@@ -67,7 +67,8 @@ def test_an_effect_is_the_average_with_the_predictor_set():
         [band.min(), band.max()],
         [np.quantile(means, 0.025, axis=1).min(), np.quantile(means, 0.975, axis=1).max()],
     )
-    assert len(fitted("cumulative").plot.effect("g", by="other").axes[0].lines) == 2 * 3
+    by_category = fitted("cumulative").plot.effect("g", by="other").axes
+    assert [len(axes.lines) for axes in by_category] == [2, 2, 2]
 
 
 def test_an_effect_can_be_at_stated_values_for_two_columns_and_a_rate():
@@ -154,9 +155,9 @@ def test_a_prior_is_drawn_beside_the_posterior():
 def test_a_plot_names_what_it_leaves_out():
     fit = sf.fit("real ~ factor(site) + (1 | g)", table(), **QUICK)
     for figure, words in [
-        (fit.plot.trace(), "3 of factor(site) and 3 of 1|g"),
-        (fit.plot.posterior(), "1 of factor(site) and 3 of 1|g"),
-        (fit.plot.forest(), "3 of 1|g"),
+        (fit.plot.trace(), "factor(site) (3 of 7) and 1|g (all 3)"),
+        (fit.plot.posterior(), "factor(site) (1 of 7) and 1|g (all 3)"),
+        (fit.plot.forest(), "Not drawn: 1|g (all 3)"),
         (fit.plot.data(["site", "n"]), "smaller groups of site:n"),
     ]:
         assert words in figure.get_supxlabel()

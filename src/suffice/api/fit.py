@@ -458,6 +458,7 @@ class Fit:
         *,
         per: str | None = None,
         bins: int = 10,
+        subsample: int | None = None,
         response: str | None = None,
         new_levels: bool = False,
         prob: float = 0.95,
@@ -468,12 +469,14 @@ class Fit:
         Args:
             per: The exposure, if it is not the model's own offset, rate or trials.
             bins: How many rows the calibration table has, at most.
+            subsample: As for `loo`.
         """
         from suffice.analysis.checks.comparison import validate
 
         if data is None:
             raise ModelError("validate needs rows that were not fitted. For its own, use loo().")
-        return validate(self._reader(data, new_levels, seed), response, per, bins, prob)
+        reader = self._reader(data, new_levels, seed)
+        return validate(reader, response, per, bins, prob, subsample)
 
     def loo(
         self, data: Any = None, *, subsample: int | None = None, response: str | None = None

@@ -85,9 +85,14 @@ def holds_rows_of(fit: Fit, data: object) -> bool:
 
 
 def validate(
-    reader: Reader, response: str | None, per: str | None, bins: int, prob: float
+    reader: Reader,
+    response: str | None,
+    per: str | None,
+    bins: int,
+    prob: float,
+    subsample: int | None,
 ) -> Validation:
-    (result,), _ = validate_together([reader], response, per, bins, prob)
+    (result,), _ = validate_together([reader], response, per, bins, prob, subsample)
     fit = reader.fit
     alike = result.rows in (fit.cells.rows, fit.cells.total_weight)
     if alike and not reader.model.prior_only and holds_rows_of(fit, reader.source.engine):

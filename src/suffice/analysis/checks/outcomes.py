@@ -108,12 +108,16 @@ def is_binary(observed: Observation) -> bool:
 def _events(observed: Observation) -> list[Outcome]:
     """Over the time at risk. A row's cumulative hazard is the number of events to expect of it."""
     law, code, y = observed.distribution.uncensored, observed.distribution.censoring, observed.y
-    if law.discrete or not is_never_negative(law) or (mean := law.mean()) is None or code is None:
+    if law.discrete or not is_never_negative(law) or code is None:
+        return []
+    # A law with no mean, as Cox's, has its relative hazard as mu.
+    score = 1 / mean if (mean := law.mean()) else dict(observed.arguments).get("mu")
+    if score is None:
         return []
     seen, hazard = f.equal(code, NONE), -log_tail(law, y, True)
     # Any other censoring hides when the event came. It makes every sum missing.
     events = f.where(seen | f.equal(code, RIGHT), seen, float("nan"))
-    return [Outcome(events, hazard, hazard, y - f.minimum(law.bounds()[0], y), score=1 / mean)]
+    return [Outcome(events, hazard, hazard, y - f.minimum(law.bounds()[0], y), score=score)]
 
 
 def outcomes(observed: Observation, per: Expr | None) -> list[Outcome]:

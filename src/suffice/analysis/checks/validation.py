@@ -19,6 +19,7 @@ from suffice.analysis.checks.differences import Differences, Estimates
 from suffice.analysis.evaluating import responses
 from suffice.analysis.evaluating.draws import Draws
 from suffice.analysis.evaluating.evaluation import Evaluation, RowValues, evaluate
+from suffice.analysis.evaluating.quadrature import Quadrature
 from suffice.analysis.rows.copies import Copies
 from suffice.analysis.rows.reading import Reader
 from suffice.analysis.rows.streams import number_column, usable_rows
@@ -32,7 +33,7 @@ from suffice.threads import in_parallel
 
 _ENTRIES = 2**15  # That are evaluated at one time, at a few draws.
 _PROBES = 2  # Draws, which show the rows that the posterior mean scores worst.
-_SAMPLE_ON_DEMAND = 5_000
+_SAMPLE_ON_DEMAND, _DRAWS_AT_NODES = 2_000, 200
 _MOST_BINS = 1_000
 
 
@@ -41,6 +42,7 @@ class Validation:
     """How well a model predicts a table's rows. A figure that does not apply is NaN.
 
     Attributes:
+        response: What the calibration counts.
         elpd: The log predictive density, summed over the rows. Higher is better.
         se: Its standard error, from the variation among the rows.
         deviance: The mean over the rows of their deviance at the predicted mean. Lower is better.
@@ -117,6 +119,7 @@ class _Scorer:
         deviance = outcomes.deviance(self._every[0], self._means) if self._means else None
         self._deviance, self._probes = deviance or const(math.nan), reader.draws.centred(_PROBES)
         self.reads = [*self._exprs, *(x for o in self._outcomes for x in (o.observed, o.exposure))]
+        self._quadrature = Quadrature.over(self._exprs, reader.model, reader.draws)
         self.restart()
 
     def restart(self) -> None:
@@ -128,21 +131,41 @@ class _Scorer:
         rows = RowValues({**block.known, **means}, block.size)
         return np.r_[values, evaluate([self._deviance], rows, self._probes.thinned(1))[0]]
 
+    def _integrated(self, block: RowValues, draws: Draws) -> Array:
+        """Over levels that are drawn on demand, whose own draws would be slow and noisy."""
+        quadrature = self._quadrature
+        assert quadrature is not None
+        share, (density, *others) = len(quadrature) * quadrature.share, self._exprs
+        exprs = [density + f.log(share), *(share * expr for expr in others)]
+        return self._with_deviance(block, _averaged(exprs, block, quadrature.of(draws)))
+
     def roughly(self, block: RowValues) -> tuple[Array, Array]:
         """The values at the posterior mean, and the log density there and at the probes."""
-        gathered = self.reader.draws.on_demand is not None
+        quadrature, order = self._quadrature, np.arange(block.size)
+        count = 1 if self.reader.draws.on_demand else 1 + _PROBES
 
-        def part(start: int) -> tuple[Array, Array]:
-            rows = block.take(np.arange(start, min(start + _ENTRIES, block.size)))
-            found = Evaluation(self._exprs, rows, self._probes)(slice(1 if gathered else None))
+        def part(entries: Array) -> tuple[Array, Array]:
+            rows = block.take(entries)
+            if quadrature:
+                return (values := self._integrated(rows, self._probes.thinned(1))), values[:1]
+            found = Evaluation(self._exprs, rows, self._probes)(slice(count))
             return self._with_deviance(rows, np.array([x[0] for x in found])), found[0]
 
-        values, probed = zip(*in_parallel(part, range(0, block.size, _ENTRIES)), strict=True)
-        return np.hstack(values), np.broadcast_to(np.hstack(probed), (1 + _PROBES, block.size))
+        if quadrature:  # A level's rows go together.
+            order = block.value(quadrature.index).argsort(kind="stable")
+        runs = np.array_split(order, block.size // (_ENTRIES // (3 if quadrature else 1)) + 1)
+        values, probed = (
+            np.empty((len(self._exprs) + 1, block.size)),
+            np.empty((1 + _PROBES, block.size)),
+        )
+        for entries, found in zip(runs, in_parallel(part, runs), strict=True):
+            values[:, entries], probed[:, entries] = found
+        return values, probed
 
-    def exactly(self, block: RowValues) -> Array:
-        draws = self.reader.draws.affordable()
-        return self._with_deviance(block, _averaged(self._exprs, block, draws))
+    def exactly(self, block: RowValues, is_sample: bool) -> Array:
+        if self._quadrature and is_sample:
+            return self._integrated(block, self.reader.draws.thinned(_DRAWS_AT_NODES))
+        return self._with_deviance(block, _averaged(self._exprs, block, self.reader.draws))
 
     def add(self, block: RowValues, values: Array, count: Array, weight: Array) -> None:
         mass = count * weight
@@ -160,6 +183,7 @@ class _Scorer:
             for tally, span in zip(self._tallies, self._spans, strict=True)
         ]
         made, labels = [x for x in found if x], responses.labels(self._every[0])
+        is_timed = any(outcome.score for outcome in self._outcomes)
         gini = float(np.mean([x.gini for x in made])) if made else math.nan
 
         def joined(tables: list[pd.DataFrame]) -> pd.DataFrame:
@@ -168,7 +192,7 @@ class _Scorer:
             return tables[0] if tables else pd.DataFrame()
 
         return {
-            "response": ", ".join(observed.name for observed in self._every),
+            "response": "events" if is_timed else ", ".join(o.name for o in self._every),
             "deviance": float(self._deviances + corrections[-1].sum()) / self._mass,
             "gini": gini,
             "auc": (1 + gini) / 2 if made and self._outcomes[0].is_binary else math.nan,
@@ -208,7 +232,7 @@ def validate_together(
         figures, scores = [], []
         for scorer in scorers:
             block = scorer.reader.block(sample, scorer.reads)
-            rough, exact = scorer.roughly(block)[0], scorer.exactly(block)
+            rough, exact = scorer.roughly(block)[0], scorer.exactly(block, not differences.complete)
             gaps = np.nan_to_num(exact - rough, posinf=0, neginf=0) * (count * weight / chances)
             if differences.complete:
                 scorer.restart()

@@ -1,18 +1,18 @@
 """Sums and averages over all the rows, at every draw, without evaluating every pair."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from suffice.analysis.estimates.sums import Sums
 from suffice.analysis.evaluating.draws import Draws
+from suffice.analysis.evaluating.quadrature import Quadrature
 from suffice.analysis.rows.batches import Batch
 from suffice.analysis.rows.grouping import grown
 from suffice.analysis.rows.reservoir import Reservoir, chances_of
-from suffice.collapsing.keys import is_op
 from suffice.expr.arrays import Array
-from suffice.expr.nodes import ONE, Expr, Gather, Param, Text, params_of
+from suffice.expr.nodes import ONE, Expr, params_of
 
 EXACT_UP_TO = 100_000  # Distinct rows that are evaluated at every draw.
 SAMPLE = 20_000
@@ -20,6 +20,7 @@ SAMPLE = 20_000
 _ROWS_PER_PARAMETER = 100
 _ROWS_PER_GROUP = 1_000
 _LEVELS, _LEVELS_PER_GROUP = 3_000, 500
+_BEND = 0.03  # Of a sum's sd, which adds a thousandth to its variance.
 
 
 @dataclass
@@ -38,6 +39,21 @@ class _Running:
         return own
 
 
+def _at_every_draw(function: Callable[[Draws], Array], draws: Draws) -> Array:
+    """A function whose third axis is the draws, from a few of them if a parabola in each
+    parameter passes through those. Many levels make a posterior narrow, so it usually does."""
+    gaps = draws.values - draws.values.mean(axis=0)
+    gaps /= np.maximum(gaps.std(axis=0), 1e-300)
+    if (count := 3 * (2 * gaps.shape[1] + 1)) < len(draws) / 2:
+        terms, few = np.c_[np.ones(len(gaps)), gaps, gaps**2], draws.thinned(count)
+        values = np.moveaxis(function(few), 2, 0)
+        flat, known = values.reshape(count, -1), terms[np.searchsorted(draws.numbers, few.numbers)]
+        slopes = np.linalg.lstsq(known, np.nan_to_num(flat - flat[0]))[0]
+        if (np.std(flat - known @ slopes, axis=0) <= _BEND * flat.std(axis=0)).all():
+            return np.moveaxis((flat[0] + terms @ slopes).reshape(-1, *values.shape[1:]), 0, 2)
+    return function(draws)
+
+
 class Averaging:
     """Its results are scenarios × quantities × groups × draws, with the groups as first met."""
 
@@ -48,14 +64,13 @@ class Averaging:
         self._seed = sums.reader.fit.run.settings.seed
 
     def totals(self, batches: Iterable[Batch] | None = None) -> Array:
-        gathers = self.sums.level_gathers(self.draws)
         batches = self.sums.batches() if batches is None else batches
-        if not gathers:
+        if not self.sums.level_gathers(self.draws):
             totals = self._from_entries(batches)
-        elif (read := self._sampled_by(gathers)) is None:
-            totals = self._exactly(batches)
+        elif quadrature := self._quadrature():
+            totals = self._from_levels(batches, quadrature)
         else:
-            totals = self._from_levels(batches, read)
+            totals = self._exactly(batches)
         return totals.swapaxes(2, 3)
 
     def averages(self, batches: Iterable[Batch] | None = None) -> Array:
@@ -125,31 +140,18 @@ class Averaging:
         by_groups = _LEVELS_PER_GROUP * len(self.sums.grouping)
         return max(self._most or _LEVELS, by_parameters, by_groups)
 
-    def _sampled_by(self, gathers: list[Gather]) -> Gather | None:
-        """One that reaches every row's level, if a sample of the levels is possible and pays."""
-        from suffice.analysis.evaluating.quadrature import Quadrature
-
-        source, plates = self.draws.on_demand, self.sums.reader.model.plates
+    def _quadrature(self) -> Quadrature | None:
+        """If a sample of the levels is possible, and pays."""
+        source, staged = self.draws.on_demand, self.sums.staged
         assert source is not None
-        is_set = any(source.nodes.intersection(params_of(x)) for x in self.sums.staged.changed)
-        if is_set or self.draws.classes:
+        if (
+            source.nodes.intersection(params_of(*staged.changed))
+            or source.nest.size < 4 * self._levels
+        ):
             return None
-        if not Quadrature.serves(source) or source.nest.size < 4 * self._levels:
-            return None
+        return Quadrature.over(staged.observed, self.sums.reader.model, self.draws)
 
-        def has_reference(node: Gather) -> bool:
-            name = node.index.args[0] if is_op(node.index, "position") else None
-            return isinstance(name, Text) and any(a.contrast for a in plates[name.value].axes)
-
-        direct = [node for node in gathers if isinstance(node.value, Param)]
-        if whole := [node for node in direct if not has_reference(node)]:
-            return whole[0]
-        # A program may gather from a function of the levels, as in (centre + spread * z)[k].
-        value, index = gathers[0].args
-        own = [p for p in params_of(value) if p in source.nodes and p.plate == value.plate]
-        return Gather(own[0], index) if own and not direct else None
-
-    def _from_levels(self, batches: Iterable[Batch], read: Gather) -> Array:
+    def _from_levels(self, batches: Iterable[Batch], quadrature: Quadrature) -> Array:
         """Where each of many levels has its own draws, and it would take too long to make them.
 
         A level's sum g is its mean m given the other parameters, which quadrature finds, and noise
@@ -159,18 +161,15 @@ class Averaging:
 
         where the root gives the noise the variance that it has over all the levels.
         """
-        from suffice.analysis.evaluating.quadrature import Quadrature
-
         sums, draws, source = self.sums, self.draws, self.draws.on_demand
-        node = read.value
-        assert source is not None and isinstance(node, Param)
-        quadrature = Quadrature(source, read)
+        assert source is not None
+        node, index = quadrature.node, quadrature.index
         means = replace(sums, factor=quadrature.share)
-        centre, every = quadrature.of(draws.centred()), quadrature.of(draws)
+        centre = quadrature.of(draws.centred())
 
         def seen_and_new(batch: Batch) -> tuple[Batch, Array, Batch]:
             """The entries of the fit's levels, each one's level, and the other entries."""
-            positions = sums.reader.block(batch, [read]).value(read.index).astype(np.intp)
+            positions = sums.reader.block(batch, [index]).value(index).astype(np.intp)
             seen = (positions >= 0) & (positions < draws.sizes[node.plate])
             own = batch if seen.all() else batch.take(seen)
             return own, source.outermost(node, positions[seen]), batch.take(~seen)
@@ -197,7 +196,11 @@ class Averaging:
         for batch, _ in parts[1:]:
             sample = sample.joined(batch)
         totals = sums.by_group(sample, np.sqrt(stands), draws)
-        moved = means.by_group(sample, stands - np.sqrt(stands), every)
-        totals += moved.reshape(*sums.shape, len(draws), len(quadrature), -1).sum(axis=3)
+
+        def moved(some: Draws) -> Array:
+            at_nodes = means.by_group(sample, stands - np.sqrt(stands), quadrature.of(some))
+            return np.asarray(at_nodes.reshape(*sums.shape, len(some), len(quadrature), -1).sum(3))
+
+        totals += _at_every_draw(moved, draws)
         totals -= means.by_group(sample, stands, centre).sum(axis=2, keepdims=True)
         return self._plus(base, totals)

@@ -33,6 +33,7 @@ class Question:
     response: str | None = None
     prob: float = 0.95
     keep_draws: bool = False
+    dpar: str | None = None  # One of the family's parameters, in place of the expected response.
 
     def __post_init__(self) -> None:
         check_prob(self.prob)
@@ -43,6 +44,8 @@ class Question:
 
     @cached_property
     def expected(self) -> responses.Quantity:
+        if self.dpar is not None:
+            return responses.argument(self.observed, self.dpar)
         return responses.expected(self.observed)
 
     @cached_property

@@ -14,6 +14,7 @@ import pandas as pd
 from suffice.analysis.estimates.averaging import Averaging
 from suffice.analysis.estimates.questions import Question
 from suffice.analysis.estimates.sums import Sums
+from suffice.analysis.evaluating import responses
 from suffice.analysis.evaluating.evaluation import evaluate, replicate
 from suffice.analysis.rows.batches import Batch
 from suffice.analysis.rows.grouping import grown
@@ -162,6 +163,9 @@ class _Outcomes:
 
 
 def total(question: Question, kind: str, seed: int) -> pd.DataFrame:
+    observed = question.observed
+    if not responses.labels(observed) and observed.distribution.mean() is None:
+        raise ModelError(f"{observed.family} has no mean, so it has no total. Use predict().")
     if kind == "mean":
         totals = Averaging(question.sums(question.expected.exprs), question.draws).totals()
         return question.table(totals, question.observed.name)

@@ -6,6 +6,7 @@ times its level's `share` and summed over those, is its mean over the level's co
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any, cast
@@ -14,10 +15,13 @@ import numpy as np
 from scipy.special import softmax
 
 from suffice.analysis.evaluating.draws import Draws
+from suffice.collapsing.keys import is_op
+from suffice.expr import functions as f
 from suffice.expr.arrays import Array
-from suffice.expr.nodes import Expr, Gather, Param
+from suffice.expr.nodes import ROWS, Expr, Gather, Param, Text, params_of, walk
 from suffice.groups.marginal import at_nodes, rule
 from suffice.groups.on_demand import Levels, OnDemand
+from suffice.model.model import Model
 
 _NODES = {1: 11, 2: 7}  # For each effect, by how many effects a row reads.
 
@@ -25,21 +29,37 @@ _NODES = {1: 11, 2: 7}  # For each effect, by how many effects a row reads.
 class Quadrature:
     """It stands in for a fit's `OnDemand`. A draw's node is the last of its values."""
 
-    def __init__(self, source: OnDemand, read: Gather) -> None:
-        """`read` must reach the level of every row."""
-        assert isinstance(read.value, Param)
-        self._source, self._read, size = source, read.value, len(source.nest.nodes)
-        self._share = Param("the share of a node", read.value.plate)
-        self.share, self.nodes = Gather(self._share, read.index), {*source.nodes, self._share}
+    def __init__(self, source: OnDemand, node: Param, index: Expr, levels: int) -> None:
+        """Every row reads the `node` at its `index`."""
+        self._source, self.node, self.index, size = source, node, index, len(source.nest.nodes)
+        self._share = Param("the share of a node", node.plate)
+        # A row of a new level is the same at every node, so any level's shares will do.
+        self.share = Gather(self._share, f.minimum(index, levels - 1))
+        self.nodes = {*source.nodes, self._share}
         self._rule = rule(_NODES[size], size)
         self._at = lru_cache(16)(self._effects)
 
     def __len__(self) -> int:
         return len(self._rule[0])
 
-    @staticmethod
-    def serves(source: OnDemand) -> bool:
-        return len(source.nest.nodes) in _NODES
+    @classmethod
+    def over(cls, exprs: Sequence[Expr], model: Model, draws: Draws) -> Quadrature | None:
+        """If these read levels that are drawn on demand, with few enough effects for a row."""
+        source = draws.on_demand
+        if source is None or draws.classes or len(source.nest.nodes) not in _NODES:
+            return None
+
+        def has_reference(index: Expr) -> bool:
+            name = index.args[0] if is_op(index, "position") else None
+            return isinstance(name, Text) and any(a.contrast for a in model.plates[name.value].axes)
+
+        # A program may gather from a function of the levels, as in (centre + spread * z)[k].
+        for read in (n for n in walk(exprs) if isinstance(n, Gather) and n.plate == ROWS):
+            for node in params_of(read.value):
+                is_own = node in source.nodes and node.plate == read.value.plate
+                if is_own and not has_reference(read.index):
+                    return cls(source, node, read.index, draws.sizes[node.plate])
+        return None
 
     def of(self, draws: Draws) -> Draws:
         nodes = np.tile(np.arange(len(self)), len(draws))
@@ -69,7 +89,7 @@ class Quadrature:
         return found, softmax(logs - np.sum(nodes**2, axis=1) / 2)[:, None]
 
     def gather(self, node: Param, positions: Array, values: Array, numbers: Array) -> Array:
-        request = self._source.request(self._read if node is self._share else node, positions)
+        request = self._source.request(self.node if node is self._share else node, positions)
         points, nodes = values[:, :-1], values[:, -1].astype(np.intp)
         found = np.empty((len(values), len(positions)))
         for rows in np.split(np.arange(len(values)), np.flatnonzero(nodes[1:] == 0) + 1):

@@ -40,10 +40,13 @@ def panels(count: int, height: float, columns: int = 1) -> tuple[Figure, list[Ax
     return figure, every
 
 
-def legend(axes: Axes, handles: Mapping[str, Any]) -> None:
+def legend(axes: Axes, handles: Mapping[str, Any], outside: bool = False) -> None:
     if len(handles) > 1:
+        place: Any = {"loc": "upper left", "bbox_to_anchor": (1, 1)} if outside else {}
         # Given as labels, Matplotlib would hide those that start with an underscore.
-        made = axes.legend(handles.values(), "x" * len(handles), frameon=False, fontsize="small")
+        made = axes.legend(
+            handles.values(), "x" * len(handles), frameon=False, fontsize="small", **place
+        )
         for text, label in zip(made.get_texts(), handles, strict=True):
             text.set_text(literal(label))
 

@@ -22,14 +22,15 @@ from suffice.model.plates import level_label
 MOST_LINES = 12
 _DRAWS, _ROWS, _AT_THE_MEAN = 400, 1_000, 30_000  # Enough for the eye.
 _PAIRS = 40_000  # Of a row and a point of the grid, past which fewer rows have every draw.
-_POINTS, _POINTS_A_SIDE = 31, 17
+_POINTS_A_SIDE = 21
 
 
 @dataclass(frozen=True, slots=True)
 class Curves:
     response: str
     grids: Sequence[Grid]  # Two make a surface.
-    lines: dict[str, Array]  # Each has an axis for each grid, and then one for the draws.
+    # By category, if there are any, and group: an axis for each grid, and one for the draws.
+    lines: dict[tuple[str, str], Array]
     conditions: str
 
 
@@ -63,8 +64,7 @@ class Effect:
         every = [*columns, *(setting.column for setting in self._fixed)]
         if len(set(every)) < len(every) or sums.per in columns:
             raise ModelError("a column that is plotted can be named only once, and not in per=.")
-        points = _POINTS if len(columns) == 1 else _POINTS_A_SIDE
-        grids = [grid_of(reader, column, points, known) for column in columns]
+        grids = [grid_of(reader, column, known) for column in columns]
         self._grids = sorted(grids, key=lambda grid: len(grid.values) <= MOST_LINES)
         self._is_surface = len(grids) == 2 and len(self._grids[1].values) > MOST_LINES
         if self._is_surface and not all(grid.is_ordered for grid in grids):
@@ -73,7 +73,7 @@ class Effect:
                 "levels. Plot one, and state the other in at=."
             )
         if self._is_surface:
-            self._grids = [grid.thinned(4 * points) for grid in grids]
+            self._grids = [grid.thinned(_POINTS_A_SIDE) for grid in grids]
         pairs = product(*(grid.settings for grid in self._grids))
         # A column that is set is the same in every row, so it divides the average afterwards.
         self._divisor = next((s.value for s in self._fixed if s.column is sums.per), None)
@@ -94,9 +94,9 @@ class Effect:
         for words, own in parts.items():
             for group, label in zip(*question.grouping.names(), strict=True):
                 for k, category in enumerate(categories or [""]):
-                    lines[", ".join(filter(None, (words, label, category)))] = own[..., k, group, :]
+                    lines[category, ", ".join(filter(None, (words, label)))] = own[..., k, group, :]
         shares = categories and not question.observed.columns
-        title = f"{'share' if shares else 'mean'} of {question.observed.name}"
+        title = f"{question.dpar or ('share' if shares else 'mean')} of {question.observed.name}"
         title = f"{question.observed.name} per {question.per}" if question.per else title
         return Curves(title, grids[: 1 + self._is_surface], lines, _words(self._fixed))
 

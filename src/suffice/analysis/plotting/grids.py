@@ -18,6 +18,7 @@ from suffice.scanning.constants import FromRows
 
 MOST_LEVELS = 50
 _MOST_STEPS = 750  # Of a series: about one for each pixel.
+_POINTS, _POINTS_OF_SMOOTH = 31, 61
 _RANGE = 0.01, 0.99
 
 
@@ -61,7 +62,7 @@ def _ends(reader: Reader, value: Expr, shares: tuple[float, float], known: Batch
     return np.quantile(values[seen], shares, weights=known.rows[seen], method="inverted_cdf")
 
 
-def _numbers(reader: Reader, column: Data, points: int, known: Batch | None) -> list[Any]:
+def _numbers(reader: Reader, column: Data, known: Batch | None) -> list[Any]:
     is_date, declared, steps = (
         column.kind == "date",
         reader.declared(column),
@@ -70,8 +71,8 @@ def _numbers(reader: Reader, column: Data, points: int, known: Batch | None) -> 
     value = f.call("days", column) if is_date else column
     low, high = _ends(reader, value, (0, 1), None) if steps else _ends(reader, value, _RANGE, known)
     # A smooth may bend more often than a few points would show.
-    bends = sum(column in columns_of(*b.curve.variables) for b in reader.model.blocks if b.curve)
-    count = min(steps, _MOST_STEPS) or (max(points, min(3 * bends, 100)) if points > 20 else points)
+    bends = any(column in columns_of(*curve.variables) for curve in reader.model.curves)
+    count = min(steps, _MOST_STEPS) or (_POINTS_OF_SMOOTH if bends else _POINTS)
     grid = np.linspace(low, high, count)
     if column.kind == "integer" or declared.stored == "day" or high - low == steps - 1:
         grid = np.unique(grid.round())
@@ -81,14 +82,14 @@ def _numbers(reader: Reader, column: Data, points: int, known: Batch | None) -> 
     return [round(x) if column.kind == "integer" else x for x in grid.tolist()]
 
 
-def grid_of(reader: Reader, column: Data, points: int, known: Batch | None) -> Grid:
+def grid_of(reader: Reader, column: Data, known: Batch | None) -> Grid:
     values = None if _steps(reader, column) else levels_of(reader, column)
     is_date, joined = column.kind == "date", values is None
     if (column.kind == "text" and joined) or (len(values or ()) > MOST_LEVELS and not is_date):
         raise ModelError(
             f'column "{column.name}" has too many levels to plot. Use contrast() or effects().'
         )
-    values = values or _numbers(reader, column, points, known)
+    values = values or _numbers(reader, column, known)
     settings = [Setting(column, value, reader.declared(column)) for value in values]
     if is_date:
         return Grid(sorted(settings, key=lambda s: s.computed), True).thinned(_MOST_STEPS)

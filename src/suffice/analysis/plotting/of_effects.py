@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.axis import Axis
     from matplotlib.figure import Figure
+
+_COLOURS = 10  # In Matplotlib's cycle.
 
 
 def _label(axis: Axis, grid: Grid) -> None:
@@ -43,27 +46,33 @@ def _name_levels(figure: Figure, axes: Axes, grid: Grid) -> None:
     axes.set_xlim(-0.5, len(ticks) - 0.5)
 
 
-def _lines(curves: Curves, prob: float) -> Figure:
-    (figure, (axes,)), (grid,), count = panels(1, 3.0), curves.grids, len(curves.lines)
+def _lines(axes: Axes, grid: Grid, lines: Mapping[str, Array], prob: float) -> dict[str, Any]:
     handles: dict[str, Any] = {}
-    for k, (label, draws) in enumerate(curves.lines.items()):
-        (lower, mean, upper), color = _summaries(draws, prob), f"C{k}"
+    for k, (label, draws) in enumerate(lines.items()):
+        (lower, mean, upper), color, is_reused = _summaries(draws, prob), f"C{k}", k >= _COLOURS
         if grid.joined:
             axes.fill_between(grid.values, lower, upper, alpha=0.25, color=color, linewidth=0)
-            style: Any = {
-                "linestyle": "-" if k < 10 else "--",
-                "linewidth": 1.5 - (len(mean) > 150) / 2,
-            }
-            (handles[label],) = axes.plot(grid.values, mean, color=color, **style)
+            (handles[label],) = axes.plot(grid.values, mean, "--" if is_reused else "-", c=color)
         else:
-            x = np.arange(len(mean)) + 0.4 * (k - (count - 1) / 2) / count
+            x = np.arange(len(mean)) + 0.4 * (k - (len(lines) - 1) / 2) / len(lines)
             axes.vlines(x, lower, upper, color=color)
-            (handles[label],) = axes.plot(x, mean, "o" if k < 10 else "s", color=color)
-    if not grid.joined:
-        _name_levels(figure, axes, grid)
+            (handles[label],) = axes.plot(x, mean, "s" if is_reused else "o", c=color)
     _label(axes.xaxis, grid)
-    axes.set_ylabel(literal(curves.response))
-    legend(axes, handles)
+    return handles
+
+
+def _curves(curves: Curves, prob: float) -> Figure:
+    """With both categories and groups, each category has a panel."""
+    (grid,), by_panel = curves.grids, dict[str, dict[str, Array]]()
+    for (category, group), draws in curves.lines.items():
+        by_panel.setdefault(category if group else "", {})[group or category] = draws
+    figure, every = panels(len(by_panel), 3.0, columns=2)
+    for axes, (title, lines) in zip(every, by_panel.items(), strict=True):
+        handles = _lines(axes, grid, lines, prob)
+        axes.set(title=literal(title), ylabel=literal(curves.response))
+        if not grid.joined:
+            _name_levels(figure, axes, grid)
+    legend(every[:2][-1], handles, outside=True)
     return figure
 
 
@@ -73,7 +82,8 @@ def _surfaces(curves: Curves, prob: float) -> Figure:
 
     (figure, every), (across, up) = panels(3 * len(curves.lines), 2.8, columns=3), curves.grids
     titles = f"{50 * (1 - prob):g}%", "mean", f"{50 * (1 + prob):g}%"
-    for k, (label, draws) in enumerate(curves.lines.items()):
+    for k, (names, draws) in enumerate(curves.lines.items()):
+        label = ", ".join(filter(None, names))
         row, values = every[3 * k : 3 * k + 3], _summaries(draws, prob)
         levels = MaxNLocator(12).tick_values(np.nanmin(values), np.nanmax(values))
         for axes, title, own in zip(row, titles, values, strict=True):
@@ -87,4 +97,4 @@ def _surfaces(curves: Curves, prob: float) -> Figure:
 
 
 def effect(curves: Curves, prob: float) -> Figure:
-    return _lines(curves, prob) if len(curves.grids) == 1 else _surfaces(curves, prob)
+    return _curves(curves, prob) if len(curves.grids) == 1 else _surfaces(curves, prob)

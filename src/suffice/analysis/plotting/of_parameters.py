@@ -48,7 +48,7 @@ def posterior(terms: Mapping[str, Mapping[str, Array]], truth: Mapping[str, floa
 
 
 def prior(marginals: Mapping[str, Marginal], truth: Mapping[str, float]) -> Figure:
-    """Each density is scaled to its own peak, so a prior that the data contradict lies low."""
+    """Each density is scaled to fill its panel, so a prior that has little say is level."""
     figure, every = panels(len(marginals), 1.6, columns=3)
     for axes, (label, marginal) in zip(every, marginals.items(), strict=True):
         (heights, edges), drawn = _histogram(marginal.draws), marginal.sample(1_000)
@@ -58,8 +58,7 @@ def prior(marginals: Mapping[str, Marginal], truth: Mapping[str, float]) -> Figu
         points = np.linspace(ends.min(), ends.max(), 200)
         logs = marginal.log_density(points)
         inside = np.isfinite(logs)
-        typical = np.quantile(marginal.log_density(drawn), 0.9) if len(drawn) else -np.inf
-        curve = np.exp(logs[inside] - logs[inside].max(initial=typical))
+        curve = np.exp(logs[inside] - logs[inside].max(initial=-np.inf))
         bars = axes.stairs(heights, edges, fill=True, alpha=0.75)
         (line,) = axes.plot(points[inside], curve, color="C1")
         if label in truth and not marginal.is_shifted:

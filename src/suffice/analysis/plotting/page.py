@@ -20,7 +20,7 @@ from suffice.analysis.checks.outcomes import is_binary
 from suffice.analysis.checks.replicates import Replicates, is_censored
 from suffice.analysis.estimates.questions import Question
 from suffice.analysis.evaluating import responses
-from suffice.analysis.plotting import of_rows, plots
+from suffice.analysis.plotting import plots
 from suffice.analysis.plotting.curves import Effect, sample_for
 from suffice.analysis.plotting.plots import Plots, Truth
 from suffice.analysis.rows.grouping import Grouping, small_factors
@@ -130,7 +130,7 @@ def _beside_the_rows(sample: Replicates, observed: Observation) -> Iterator[str]
         yield _figure(data, f"Kaplan-Meier curves of {name}, and the model's.")
     elif is_binary(observed):
         yield _figure(
-            lambda: of_rows.calibration(plots.calibrated(sample.reader, name)),
+            partial(plots.own_calibration_figure, sample.reader, name),
             f"Calibration of {name}, where the 95% intervals of a good fit cross the line.",
         )
     elif observed.distribution.discrete:
@@ -143,8 +143,6 @@ def _beside_the_rows(sample: Replicates, observed: Observation) -> Iterator[str]
             partial(plots.density_figure, sample, observed),
             f"The density of {name}. Where the model fits, it lies among those of the replicates.",
         )
-    if not (is_censored(observed) or is_binary(observed)):
-        yield _folded(f"The data: {escape(printable(name))}", [_figure(data, f"The data: {name}.")])
 
 
 def _checks(checked: Check | ModelError) -> Iterator[str]:
@@ -152,20 +150,25 @@ def _checks(checked: Check | ModelError) -> Iterator[str]:
         for observed in sample.observations:
             yield from _beside_the_rows(sample, observed)
         yield _table(checked.overall)
+        grouping = Grouping(small_factors(sample.reader)[:1])
+        for observed in (o for o in sample.observations if not (is_censored(o) or is_binary(o))):
+            data = _figure(partial(plots.data_figure, sample, observed, grouping), observed.name)
+            yield _folded(f"The data: {escape(printable(observed.name))}", [data])
         if (count := len(checked.table)) > len(checked.overall):
             cut = f", the first {_MOST_CHECK_ROWS} of {count:,}" if count > _MOST_CHECK_ROWS else ""
             yield _folded(f"The checks by group{cut}", [_table(checked.table[:_MOST_CHECK_ROWS])])
 
 
-def _plotted(model: Model, observed: Observation) -> list[tuple[str, ...]]:
+def _plotted(question: Question) -> list[tuple[str, ...]]:
     """The columns of each plot. Those of a surface, or of a curve and its factor, go together."""
-    read = columns_of(*responses.expected(observed).exprs)
+    model, exprs = question.reader.model, question.expected.exprs
+    read = columns_of(*exprs)
     terms = [block for block in model.blocks if not block.grouped]
     own = [columns_of(b.value) if b.curve else [c] for b in terms for c in columns_of(b.value)]
     pairs = [columns for columns in own if len(columns) == 2 and set(columns) <= set(read)]
     paired = {column: pair for pair in reversed(pairs) for column in pair}
     others = [b.value for b in model.blocks if b.grouped] + [p.offset for p in model.predictors]
-    others += columns_of(split_product(responses.expected(observed).exprs[0])[0]) if terms else []
+    others += columns_of(split_product(exprs[0])[0]) if terms else []
     singles = [c for c in read if c not in columns_of(*others)]
     ordered = [c for c in (*columns_of(*(b.value for b in terms)), *singles) if c in read]
     every = [*(paired.get(column, [column]) for column in ordered), *pairs]
@@ -175,13 +178,12 @@ def _plotted(model: Model, observed: Observation) -> list[tuple[str, ...]]:
 def _effects(reader: Reader, checked: Check | ModelError) -> Iterator[str]:
     known = checked.replicates.batch if isinstance(checked, Check) and checked.replicates else None
     for observed in responses.observations(reader.model):
-        if isinstance(every := _attempt(partial(_plotted, reader.model, observed)), ModelError):
+        has_mean = not isinstance(_attempt(partial(responses.expected, observed)), ModelError)
+        question = Question(reader, response=observed.name, dpar=None if has_mean else "mu")
+        if isinstance(every := _attempt(partial(_plotted, question)), ModelError):
             yield _text(f"No plots of {observed.name}: {every}", "about")
             continue
-        question, effects = (
-            Question(reader, response=observed.name),
-            dict[tuple[str, ...], Effect](),
-        )
+        effects: dict[tuple[str, ...], Effect] = {}
         while every and len(effects) < _MOST_EFFECTS:
             names = every.pop(0)
             if isinstance(
@@ -196,7 +198,7 @@ def _effects(reader: Reader, checked: Check | ModelError) -> Iterator[str]:
         for names, effect in effects.items():
             yield _figure(
                 partial(plots.effect_figure, effect, sample),
-                f"The average of {observed.name} with {listing(names)} set in every row, and its "
+                f"The average of {question.dpar or observed.name} with {listing(names)} set in every row, and its "
                 "95% interval.",
             )
         if left := list(dict.fromkeys(name for names in every for name in names)):
@@ -205,11 +207,12 @@ def _effects(reader: Reader, checked: Check | ModelError) -> Iterator[str]:
 
 def _parameters(fit: Fit, overview: report.Overview, data: Any, truth: Truth) -> Iterator[str]:
     marked, own = " Red diamonds mark the true values." if truth else "", Plots(fit)
-    yield _figure(lambda: own.forest(truth=truth), f"Means, with 50% and 95% intervals.{marked}")
+    forest = _figure(lambda: own.forest(truth=truth), f"Means, with 50% and 95% intervals.{marked}")
+    yield _folded("Intervals", [forest], len(overview.labels) <= 2 * _SHORT_TABLE)
     table = report.as_html(replace(overview, heading=[], notes=[], problems=[]))
     is_short = len(overview.labels) <= _SHORT_TABLE
     yield _folded("The summary", [f'<div class="wide">{printable(table)}</div>'], is_short)
-    caption = f"Each density is scaled to its own peak. A flat prior has little say.{marked}"
+    caption = f"Each density is scaled to fill its panel. A level prior has little say.{marked}"
     priors = _figure(lambda: own.prior(truth=truth, data=data), caption)
     yield _folded("Priors beside the posterior", [priors])
     if fit.run.settings.has_chains:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
@@ -102,6 +101,18 @@ def calibrated(
     return result
 
 
+def _on_own_rows(figure: Figure, fit: Fit) -> Figure:
+    note = (
+        "These are the rows that were fitted. Where groups have few rows, their effects have seen "
+        "these responses, which makes the points too steep even if the model is right."
+    )
+    return footnote(figure, note if fit.origin.parameters.fields or fit.on_demand else "")
+
+
+def own_calibration_figure(reader: Reader, response: str | None) -> Figure:
+    return _on_own_rows(of_rows.calibration(calibrated(reader, response)), reader.fit)
+
+
 def effect_figure(effect: Effect, sample: Batch | None) -> Figure:
     curves = effect.curves(sample)
     note = f"At {curves.conditions}." if curves.conditions else ""
@@ -162,22 +173,15 @@ class Plots:
 
     def _omitted(self, figure: Figure, terms: Names, shown: Iterable[str]) -> Figure:
         """With a footnote that names whatever the default choice leaves out."""
-        run, source, drawn = self._fit.run, self._fit.on_demand, set(shown)
-        left = Counter(
-            {t.name: sum(x not in drawn for x in run.labels[t.span]) for t in run.terms}
-        ) + sum(
-            (Counter({v.name: v.size}) for v in (source.variables if source else ())), Counter()
-        )
-        if terms is not None or not left:
-            return figure
-        sizes = {term.name: term.span.stop - term.span.start for term in run.terms}
-        parts = [
-            name if count == sizes.get(name) == 1 else f"{count:,} of {name}"
-            for name, count in left.items()
-        ]
-        return footnote(
-            figure, f"Not drawn: {listing(parts, 12)}. Name them in terms= to see them."
-        )
+        run, source, drawn, parts = self._fit.run, self._fit.on_demand, set(shown), []
+        for term in run.terms:
+            labels = run.labels[term.span]
+            if left := sum(label not in drawn for label in labels):
+                share = "all " if left == len(labels) else f"{left:,} of "
+                parts.append(f"{term.name} ({share}{len(labels):,})" if labels[1:] else labels[0])
+        parts += [f"{v.name} (all {v.size:,})" for v in (source.variables if source else ())]
+        note = f"Not drawn: {listing(parts, 12)}. To see one, name it in terms=."
+        return footnote(figure, note if parts and terms is None else "")
 
     def _stacked(self, terms: Names, most: int, each: int) -> tuple[list[str], Array]:
         chosen = self._chosen(terms, most, each)
@@ -243,7 +247,7 @@ class Plots:
         if is_censored(observed):
             return self.data(data=data, response=response)
         if is_binary(observed):
-            return of_rows.calibration(calibrated(reader, response))
+            return own_calibration_figure(reader, response)
         seed = self._fit.run.settings.seed
         return draw(sample_rows(reader, [observed], [Grouping(())], seed), observed)
 
@@ -261,24 +265,27 @@ class Plots:
         """
         return self._beside_replicates(density_figure, data, response)
 
-    def _validated(self, data: Any, response: str | None) -> Validation:
-        if isinstance(data, Validation) and len(data.calibration):
-            return data
-        if isinstance(data, Validation):
+    def _validated(
+        self, draw: Callable[[Validation], Figure], data: Any, response: str | None
+    ) -> Figure:
+        if data is None:
+            return _on_own_rows(draw(calibrated(Reader.of_fitted(self._fit), response)), self._fit)
+        if not isinstance(data, Validation):
+            data = calibrated(Reader(self._fit, open_rows([self._fit], data), False), response)
+        if not len(data.calibration):
             raise ModelError(f"this validation of {data.response} has no calibration to draw.")
-        source = None if data is None else open_rows([self._fit], data)
-        return calibrated(Reader(self._fit, source, data is None), response)
+        return draw(data)
 
     def calibration(self, data: Any = None, *, response: str | None = None) -> Figure:
         """Observed against expected, in bins of the predictions.
 
         `data` is any table, or a result of `Fit.validate`. By default, it is the rows fitted.
         """
-        return of_rows.calibration(self._validated(data, response))
+        return self._validated(of_rows.calibration, data, response)
 
     def lift(self, data: Any = None, *, response: str | None = None) -> Figure:
         """The same bins in order, beside the Lorenz curve. `data` is as for `calibration`."""
-        return of_rows.lift(self._validated(data, response))
+        return self._validated(of_rows.lift, data, response)
 
     def effect(
         self,
@@ -288,6 +295,7 @@ class Plots:
         *,
         at: Mapping[str, Any] | None = None,
         per: str | None = None,
+        dpar: str | None = None,
         response: str | None = None,
         prob: float = 0.95,
     ) -> Figure:
@@ -298,7 +306,8 @@ class Plots:
             by: A column whose groups of rows, as observed, each get a line.
             at: Values that other columns are set to in every row.
             per: A column whose total divides the response's, to give a rate.
+            dpar: One of the family's parameters, such as ``"sigma"``, in place of the response.
         """
         reader = Reader.of_fitted(self._fit, data)
-        effect = Effect(Question(reader, by, None, per, response, prob), column, at)
+        effect = Effect(Question(reader, by, None, per, response, prob, dpar=dpar), column, at)
         return effect_figure(effect, sample_for([effect]))
