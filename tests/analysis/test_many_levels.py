@@ -20,11 +20,15 @@ def table():
     rng = np.random.default_rng(3)
     user = np.repeat(np.arange(USERS), rng.geometric(0.4, USERS))
     user = np.r_[user, np.zeros(4_000, dtype=int)]  # One that no sample may miss.
-    t = pd.DataFrame({"user": user, "home": user, "b": user % 2, "day": rng.integers(3, size=len(user))})
+    t = pd.DataFrame(
+        {"user": user, "home": user, "b": user % 2, "day": rng.integers(3, size=len(user))}
+    )
     t["visit"] = 2 * user + rng.integers(2, size=len(t))
     eta = rng.normal(0, 0.7, USERS)[user] + 0.1 * t["b"] + 0.2 * t["day"]
     t["count"] = rng.poisson(np.exp(eta - 1))
-    return t.assign(size=np.exp(eta + rng.normal(0, 0.5, 2 * USERS)[t["visit"]] + rng.normal(0, 0.5, len(t))))
+    return t.assign(
+        size=np.exp(eta + rng.normal(0, 0.5, 2 * USERS)[t["visit"]] + rng.normal(0, 0.5, len(t)))
+    )
 
 
 PROGRAM = program(
@@ -51,7 +55,11 @@ def fitted(name):
     held = {term: values.values[0] for term, values in fit.idata["posterior"].items()}
 
     def draws(term, levels=None):
-        return held[term][:, None] if levels is None else held[term][:, np.unique(table()[levels.name]).searchsorted(levels)]
+        return (
+            held[term][:, None]
+            if levels is None
+            else held[term][:, np.unique(table()[levels.name]).searchsorted(levels)]
+        )
 
     return fit, lambda t: np.exp(MODELS[name][1](draws, t))
 
@@ -77,7 +85,9 @@ def test_new_levels_beside_the_fits_own():
     (fit, means), t = fitted("counts"), table()
     new = t[:300].assign(user=lambda t: -1 - t["user"])
     expected = means(t).sum(axis=1) + fit.predict(new, new_levels=True, draws=True).sum().to_numpy()
-    assert_alike(fit.total(pd.concat([t, new]), new_levels=True, draws=True).to_numpy(), expected[None])
+    assert_alike(
+        fit.total(pd.concat([t, new]), new_levels=True, draws=True).to_numpy(), expected[None]
+    )
 
 
 @pytest.mark.parametrize("name", ["counts", "program"])

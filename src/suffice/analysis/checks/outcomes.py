@@ -10,7 +10,7 @@ from suffice.expr.separation import split_product
 from suffice.families.binomial import Successes
 from suffice.families.censored import NONE, RIGHT
 from suffice.families.distribution import Distribution
-from suffice.families.truncation import log_tail
+from suffice.families.truncation import Truncated, log_tail
 from suffice.model.model import Observation
 
 
@@ -111,7 +111,8 @@ def _events(observed: Observation) -> list[Outcome]:
     if law.discrete or not is_never_negative(law) or code is None:
         return []
     # A law with no mean, as Cox's, has its relative hazard as mu.
-    score = 1 / mean if (mean := law.mean()) else dict(observed.arguments).get("mu")
+    whole = law.inner if isinstance(law, Truncated) else law
+    score = 1 / mean if (mean := whole.mean()) else dict(observed.arguments).get("mu")
     if score is None:
         return []
     seen, hazard = f.equal(code, NONE), -log_tail(law, y, True)

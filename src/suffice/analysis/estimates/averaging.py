@@ -50,7 +50,8 @@ def _at_every_draw(function: Callable[[Draws], Array], draws: Draws) -> Array:
         flat, known = values.reshape(count, -1), terms[np.searchsorted(draws.numbers, few.numbers)]
         slopes = np.linalg.lstsq(known, np.nan_to_num(flat - flat[0]))[0]
         if (np.std(flat - known @ slopes, axis=0) <= _BEND * flat.std(axis=0)).all():
-            return np.moveaxis((flat[0] + terms @ slopes).reshape(-1, *values.shape[1:]), 0, 2)
+            every: Array = (flat[0] + terms @ slopes).reshape(-1, *values.shape[1:])
+            return np.moveaxis(every, 0, 2)
     return function(draws)
 
 

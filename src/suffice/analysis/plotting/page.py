@@ -28,7 +28,7 @@ from suffice.analysis.rows.reading import Reader
 from suffice.errors import ModelError, listing, printable
 from suffice.expr.nodes import columns_of
 from suffice.expr.separation import split_product
-from suffice.model.model import Model, Observation
+from suffice.model.model import Observation
 from suffice.results import report, views
 from suffice.writing import REPORT
 
@@ -198,8 +198,8 @@ def _effects(reader: Reader, checked: Check | ModelError) -> Iterator[str]:
         for names, effect in effects.items():
             yield _figure(
                 partial(plots.effect_figure, effect, sample),
-                f"The average of {question.dpar or observed.name} with {listing(names)} set in every row, and its "
-                "95% interval.",
+                f"The average of {question.dpar or observed.name} with {listing(names)} set in "
+                "every row, and its 95% interval.",
             )
         if left := list(dict.fromkeys(name for names in every for name in names)):
             yield _text(f"Not drawn: {listing(left, 100)}. Use fit.plot.effect().", "about")
