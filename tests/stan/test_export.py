@@ -66,12 +66,22 @@ MODELS = {
     "tweedie": sf.formula("spend | precision(e) ~ g", "tweedie"),
     "prior": sf.formula("real ~ x", center=False, priors={"x": "normal(1, 0.2)"}),
 }  # fmt: skip
+# Each is exported twice, and without its likelihood the second time.
+JOINT = {
+    "rescor": sf.joint("real ~ g + x", sf.formula("log(size) ~ a * exp(b * x)", nl=True, a="~ g", b="~ 1", priors={"a_b": "normal(0, 1)", "b_b": "normal(0, 1)"}), rescor=True),
+    "cox": sf.joint(
+        sf.formula("I(size + e) | cens(over) + trunc(lb = e) + bhaz(gr = other, df = 3) ~ tve(x, df = 2)", "cox"),
+        sf.formula("count ~ mo(k):g + s(x, k = 4) + (1 | mm(site, w)) + (1 | ar1(k))", "poisson"),
+    ),
+}  # fmt: skip
+SERIES = sf.formula("real ~ 0 + (1 | ar1(201 * w)) + (1 | rw1(201 * w))", sigma=1, priors={"sd": "constant(1)", "ar1(201 * w)_rho": "constant(0.5)"})  # fmt: skip
 PASTED = """
 data { vector[4] x; }
 parameters { real mu; real<lower=0> sigma; }
 model {
   target += sufficient_normal_lpdf(sum(x) | dot_self(x), 4, mu, sigma);
   target += sufficient_poisson_lpdf(sum(x) | sum(lgamma(x + 1)), 4, sigma);
+  target += sufficient_multi_normal_lpdf([0.5, 5.5]' | [[0.5, 1.5], [1.5, 4.5]], 2, [mu, 1]', [[sigma, 0], [mu, 2]]);
 }
 """
 
@@ -82,10 +92,10 @@ def command(*words):
 
 @pytest.fixture(scope="module")
 def exports():
-    return {
-        name: sf.to_stan(model, table(), prior_only=name == "prior")
-        for name, model in MODELS.items()
+    alone = {"prior": MODELS["prior"], "series": SERIES} | {
+        f"{k}_prior": x for k, x in JOINT.items()
     }
+    return {name: sf.to_stan(model, table(), prior_only=name in alone) for name, model in (MODELS | JOINT | alone).items()}  # fmt: skip
 
 
 @pytest.fixture(scope="module")
@@ -188,6 +198,33 @@ def test_the_log_density_differs_from_ours_by_a_constant(name, exports, stan):
 
 @pytest.mark.slow
 @compiled
+@pytest.mark.parametrize("name", JOINT)
+def test_the_likelihood_of_several_responses_is_ours(name, exports, stan):
+    (point, whole), (_, prior) = (stan.at_random(own, 1) for own in (name, f"{name}_prior"))
+    ours = sf.log_likelihood(JOINT[name], table(), by_label(exports[name], point))
+    assert_allclose(whole["lp__"] - prior["lp__"], ours, rtol=1e-9)
+
+
+@pytest.mark.slow
+@compiled
+def test_long_series_have_their_priors(exports, stan):
+    """Past 400 steps, each is scored by its own neighbours."""
+    theirs, ours = [], []
+    for seed in range(3):
+        point, found = stan.at_random("series", seed)
+        p = by_label(exports["series"], point)
+        ar, walk = (np.array([x for label, x in p.items() if label.startswith(f"1|{kind}(201 * w)[")]) for kind in ("ar1", "rw1"))  # fmt: skip
+        covariance = 0.5 ** np.abs(np.subtract.outer(range(403), range(403)))
+        steps = np.r_[np.diff(walk), walk.sum() / 403**0.5]
+        theirs.append(found["lp__"])
+        ours.append(
+            stats.multivariate_normal(cov=covariance).logpdf(ar) + stats.norm.logpdf(steps).sum()
+        )
+    assert_allclose(np.diff(theirs), np.diff(ours), rtol=0, atol=1e-6)
+
+
+@pytest.mark.slow
+@compiled
 def test_stan_samples_our_posterior(exports, stan):
     draws = pd.DataFrame(
         by_label(exports["poisson"], stan("poisson", "sample", "random", "seed=1"))
@@ -204,7 +241,9 @@ def test_stan_samples_our_posterior(exports, stan):
 def test_the_functions_can_be_pasted_into_another_model(stan):
     (p, found), x = stan.at_random("pasted", 1), [1, 0, 4, 7]
     rows = stats.norm(p["mu"], p["sigma"]).logpdf(x) + stats.poisson(p["sigma"]).logpmf(x)
-    assert_allclose(found["lp__"], rows.sum(), rtol=1e-12)
+    root = np.array([[p["sigma"], 0], [p["mu"], 2]])
+    pairs = stats.multivariate_normal([p["mu"], 1], root @ root.T).logpdf([[0, 4], [1, 7]])
+    assert_allclose(found["lp__"], rows.sum() + pairs.sum(), rtol=1e-12)
 
 
 def accepted(tmp_path, model, data=None, **options):
@@ -254,6 +293,8 @@ def test_stanc_accepts_every_family_of_a_program(family, tmp_path):
         ("grade ~ x + mo(k)", {"family": "cumulative", "link": "cloglog"}),
         ("real ~ 0 + g + C(other, sum):x + x", {"priors": {"g[a]": "constant(1)", "g[b]": "gamma(2, 2)", "sigma": "constant(1)"}}),
         ("grade ~ x + (1 + x | site)", {"family": "categorical"}),
+        ("I(k + 1) | cens(over) + bhaz(gr = other) ~ tve(g, df = 2)", {"family": "cox"}),
+        ("mvbind(real, size) ~ g + x + mo(k):other + (x | mm(site, w))", {}),
         ("cbind(hits, misses, count) ~ g", {"family": "multinomial"}),
         ("grade ~ x", {"family": "cumulative", "disc": "~ g"}),
         *[("size | cens(over) ~ g", {"family": family}) for family in ("skew_normal", "asym_laplace", "inverse.gaussian")],

@@ -16,7 +16,7 @@ _PROBED = 300  # Elements of a component, whose variances stand for all.
 
 @dataclass(frozen=True)
 class Autoregressive(Distribution):
-    """Stationary, with this sd. `previous` is the place before each, or the end for the first."""
+    """Stationary, with this sd. `previous` is the place before each, or any for the first."""
 
     sd: Expr
     rho: Expr
@@ -24,10 +24,9 @@ class Autoregressive(Distribution):
     later: Expr  # 0 for the first, and 1 for the others.
 
     def log_density(self, y: Expr) -> Expr:
-        scale = self.sd * f.sqrt(1 - self.later * (self.rho * self.rho))
-        return f.log_normal_density((y - self.rho * Gather(y, self.previous)) / scale) - f.log(
-            scale
-        )
+        rho = self.later * self.rho
+        scale = self.sd * f.sqrt(1 - rho * rho)
+        return f.log_normal_density((y - rho * Gather(y, self.previous)) / scale) - f.log(scale)
 
     def roughly(self) -> tuple[Expr, Expr]:
         return ZERO, self.sd

@@ -87,10 +87,11 @@ class StanPrinter:
         return braced(f"for ({index} in 1:{self.data.size(plate)})", scope.lines)
 
     def define(self, name: str, expr: Expr) -> list[str]:
-        if isinstance(expr, Scatter) and expr.index.plate:  # Its places are all different.
+        if isinstance(expr, Scatter) and expr.index.plate:
             size, places = self.data.size(expr.into), self.data.places(expr.index)
-            filled = f"{name}[{places}] = {self.whole(expr.value)};"
-            return [f"vector[{size}] {name} = zeros_vector({size});", filled]
+            added = f"{name}[{places}[i]] += {self.whole(expr.value)}[i];"
+            adding = braced(f"for (i in 1:{self.data.size(expr.index.plate)})", [added])
+            return [f"vector[{size}] {name} = zeros_vector({size});", *adding]
         target = name if expr.plate is None else f"{name}[i]"
         lines = self.loop(expr.plate, lambda s: s.lines.append(f"{target} = {s.text(expr)};"))
         if expr.plate is not None:

@@ -2,7 +2,7 @@
 
 from suffice.errors import ModelError
 from suffice.expr.nodes import ZERO, Expr, Param, params_of
-from suffice.model.fields import Field
+from suffice.model.fields import Field, correlation_root
 from suffice.model.sites import CorrelationMatrix, JointPrior, Ordered, Simplex, Site, is_infinite
 from suffice.stan.blocks import Blocks, remark
 from suffice.stan.printing import Statements
@@ -22,6 +22,7 @@ class _Writer:
         self.labels = {variable.node: variable.labels for variable in prior.parameters.variables}
         self.definitions = prior.definitions()
         self.roots: dict[object, str] = {}  # The Cholesky factor of each matrix of correlations.
+        self.factors: dict[Expr, str] = {}  # Its entries, which a likelihood may read.
 
     def name(self, node: Param) -> str:
         self.printer.variables[node] = self.blocks.fresh(self.prior.symbols.get(node, node.name))
@@ -67,6 +68,8 @@ class _Writer:
         )
         for j, row in enumerate(matrix.nodes, 1):
             self.printer.variables |= {node: f"{whole}[{i},{j}]" for i, node in enumerate(row, 1)}
+        for j, entries in enumerate(correlation_root(matrix.nodes), 1):
+            self.factors |= {x: f"{root}[{j},{i}]" for i, x in enumerate(entries, 1) if x.varies}
 
     def field(self, field: Field) -> None:
         """Centred where the data pin the effects down, since Stan then samples them better."""
@@ -154,3 +157,4 @@ def write_parameters(blocks: Blocks, prior: JointPrior) -> None:
         blocks.labels |= {
             x: f"{name}[{k}]" if node.plate else name for k, x in enumerate(labels, 1)
         }
+    blocks.printer.variables |= writer.factors

@@ -50,7 +50,7 @@ def autoregressive(
 
     data, places = lowering.bindings.data, np.arange(size := len(labels))
     law = Autoregressive(
-        sd, rho, data((places - 1) % (size + 1), node.plate), data(places > 0, node.plate)
+        sd, rho, data((places - 1).clip(min=0), node.plate), data(places > 0, node.plate)
     )
     if size > _SHORT:
         lowering.steps.append(Site(node, labels, law, *law.bounds(), tied="by prior"))
