@@ -18,8 +18,10 @@ ROUNDING = 1e-9  # Both sides are exact, and differ only in the order of their a
 
 
 def test_the_catalogue_has_every_family():
-    """A response of several columns has these tests in a file of its own."""
-    scalar = {name for name, family in FAMILIES.items() if family.measure != "columns"}
+    """A response of several columns, and a Cox model, have these tests in files of their own."""
+    scalar = {
+        name for name, family in FAMILIES.items() if family.measure not in ("columns", "hazard")
+    }
     assert {case.options.get("family") for case in CASES.values()} >= scalar
 
 

@@ -53,6 +53,8 @@ RULES = {
     "weights": (sf.formula("size | weights(w) ~ x + I(e > 1)", family="lognormal"), "exact"),
     "censoring": (sf.formula("size | cens(cut) ~ g", family="lognormal"), "exact"),
     "lessons": (sf.formula("real ~ scale(x) + ns(e, df = 2)"), "exact"),
+    "time at risk": (sf.formula("I(size + e) | cens(cut > 0) + trunc(lb = e) + bhaz(gr = g, df = 4) ~ tve(h, df = 2)", "cox"), "exact"),
+    "responses": (sf.formula("mvbind(real, log(size)) ~ g + x"), "exact"),
     "program": (sf.program(MIXTURE), "exact"),
     "counts": (sf.formula("count ~ g + cut(e, c(0, 1, 2))", family="poisson"), "counts"),
     "rows": (sf.formula("real ~ g + x"), "rows"),
@@ -84,7 +86,7 @@ def test_every_family(engine, monkeypatch):
     # As for a big table, whose distinct rows are counted first. The rules' test does without.
     monkeypatch.setattr(scan, "_repeats_itself", lambda query, engine: True)
     data = engine.data(TABLE)
-    for family in FAMILIES:
+    for family in (name for name in FAMILIES if name in ORACLES):
         model = regression(family)
         assert_agrees(model, cells := sf.collapse(model, data))
         assert len(cells) == len(sf.collapse(model, TABLE)), family

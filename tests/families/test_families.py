@@ -33,8 +33,9 @@ def case(request):
 
 
 def test_the_table_covers_every_family():
+    """SciPy has no Cox model, so R's survival tests that."""
     assert set(PROGRAM_FAMILIES) <= {call.text.split("(")[0] for call in CALLS}
-    assert set(FAMILIES) == {name for name, oracle in ORACLES.items() if oracle.response}
+    assert set(FAMILIES) - {"cox"} == {name for name, oracle in ORACLES.items() if oracle.response}
 
 
 @pytest.mark.parametrize("strategy", ["exact", "counts", "rows"])

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import reduce
 
 from suffice.compile.instructions import PRIMITIVES, Function, Lanes
+from suffice.compile.runs import Runs
 from suffice.compile.schedule import Loop, elementwise, inline, schedule
 from suffice.expr.derivatives import differentiable, gradient
 from suffice.expr.nodes import Call, Const, Dot, Expr, Gather, Param, Scatter, Stack, Sum
@@ -177,6 +178,16 @@ class _Emitter:
             places.append(self.at(base, self.function.emit(f"zext i32 {index} to i64")))
         return places
 
+    def run_at(self, base: str, indices: str, start: str, width: int) -> tuple[str, str]:
+        """Where the first lane's run lies, and which of the lanes are no fillers."""
+        emit, first = self.function.emit, self.at(indices, start, "i32")
+        kind = f"<{width} x i32>"
+        run = emit(f"and i32 {self.load('i32', first)}, {2**31 - 1}")
+        real = emit(
+            f"icmp sge {kind} {emit(f'load {kind}, ptr {first}, align 4')}, zeroinitializer"
+        )
+        return self.at(base, emit(f"zext i32 {run} to i64")), real
+
     def compute_scalar(self, node: Expr) -> str:
         match node:
             case Const(value):
@@ -280,6 +291,9 @@ class _Emitter:
         for node in loop.order:
             if isinstance(node, Call) and node in fresh:
                 values[node] = lanes.apply(node.op, [values[arg] for arg in node.args])
+            elif isinstance(node, Gather) and node in fresh and isinstance(node.index, Runs):
+                place, real = self.run_at(bases[node], indices[node], i, width)
+                values[node] = lanes.select(real, self.load(lanes.real, place), 0.0)
             elif node in fresh:
                 places = self.places(bases[node], indices[node], i, width)
                 values[node] = lanes.join([self.load("double", place) for place in places])
@@ -294,6 +308,14 @@ class _Emitter:
         for node, buffer in writes:
             self.store(lanes.real, masked(node), self.at(buffer, i))
         for scatter, buffer in scatters.items():
+            if isinstance(scatter.index, Runs):
+                place, real = self.run_at(buffer, indices[scatter], i, width)
+                added = lanes.select(real, values[scatter.value], 0.0)
+                total = self.function.emit(
+                    f"fadd {lanes.real} {self.load(lanes.real, place)}, {added}"
+                )
+                self.store(lanes.real, total, place)
+                continue
             places = self.places(buffer, indices[scatter], i, width)
             for place, value in zip(places, lanes.split(values[scatter.value]), strict=True):
                 total = self.function.emit(f"fadd double {self.load('double', place)}, {value}")

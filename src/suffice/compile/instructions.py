@@ -7,7 +7,10 @@ import math
 import struct
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import count
+
+import numpy as np
 
 from suffice.compile.jit import scipy_symbol
 from suffice.expr.operations import FROM_SCIPY
@@ -30,7 +33,23 @@ _LN2_LOW = 1.9082149292705877e-10
 _ROUNDER = 1.5 * 2**52  # Adding it leaves the nearest integer in the low bits.
 _MANTISSA_BITS, _BIAS = 52, 1023
 _ROOT_HALF = struct.unpack("<q", struct.pack("<d", math.sqrt(0.5)))[0]
+_EXP = tuple(1 / math.factorial(n) for n in range(2, 15))
+_ATANH = tuple(2 / (2 * n + 1) for n in range(1, 18))
 _EXP_RANGE = -708.0, 709.4  # Where 2^k stays a normal number.
+
+
+@cache
+def _economised(series: tuple[float, ...], low: float, high: float, count: int) -> list[float]:
+    """So many coefficients, which between these ends are as good as a longer series (Lanczos)."""
+    own = np.array(series)
+    while len(own) > count:
+        top = (
+            np.polynomial.Chebyshev.basis(len(own) - 1, [low, high])
+            .convert(kind=np.polynomial.Polynomial)
+            .coef
+        )
+        own = (own - own[-1] / top[-1] * top)[:-1]
+    return list(map(float, own))
 
 
 @dataclass
@@ -192,11 +211,11 @@ class Lanes:
         return self._operand(terms[0])
 
     def _exp(self, x: str, less_one: bool) -> str:
-        """x = k log 2 + r with |r| < 0.35, where 13 Taylor terms are exact to rounding."""
+        """x = k log 2 + r with |r| < 0.35, where a polynomial is exact to rounding."""
         shifted = self._fma(x, 1 / math.log(2), _ROUNDER)
         k = self.arithmetic("sub", shifted, _ROUNDER)
         r = self._fma(k, -_LN2_LOW, self._fma(k, -_LN2_HIGH, x))
-        tail = self._polynomial(r, [1 / math.factorial(n) for n in range(2, 14)])
+        tail = self._polynomial(r, _economised(_EXP, -0.347, 0.347, 10))
         small = self._fma(self.arithmetic("mul", r, r), tail, r)
         power = self._bits(
             "shl", self._bits("add", self._as_integer(shifted), _BIAS), _MANTISSA_BITS
@@ -210,7 +229,7 @@ class Lanes:
         """2 atanh(s) for s = x / (2 + x), which is at most 1/3."""
         s = self.arithmetic("div", x, self.arithmetic("add", x, 2.0))
         z = self.arithmetic("mul", s, s)
-        series = self._polynomial(z, [2 / (2 * n + 1) for n in range(1, 17)])
+        series = self._polynomial(z, _economised(_ATANH, 0, 1 / 9, 10))
         return self._fma(s, self._fma(z, series, self.apply("neg", [x])), x)
 
     def _log(self, x: str, carry: str | None) -> str:
@@ -225,7 +244,7 @@ class Lanes:
         f = self.arithmetic("sub", self._as_real(mantissa), 1.0)
         s = self.arithmetic("div", f, self.arithmetic("add", f, 2.0))
         z = self.arithmetic("mul", s, s)
-        series = self._polynomial(z, [2 / (2 * n + 1) for n in range(1, 11)])
+        series = self._polynomial(z, _economised(_ATANH[:11], 0, 0.0295, 7))
         low = self._fma(k, _LN2_LOW, carry or 0.0)
         rest = self._fma(s, self._fma(z, series, self.apply("neg", [f])), low)
         value = self._fma(k, _LN2_HIGH, self.arithmetic("add", f, rest))

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from suffice.compile import jit
+from suffice.compile import jit, runs
 from suffice.compile.emission import PANEL, Module, Slot, emit
 from suffice.compile.series import series_address
 from suffice.expr.arrays import Array, Bindings
@@ -149,9 +149,12 @@ class Kernel:
     def _copies(self, scatter: Scatter) -> int:
         sizes = self._bindings.sizes
         worth = sizes[scatter.into] <= min(_LANE_COPIES_UP_TO, sizes[scatter.index.plate] // 4)
-        return self._widths[scatter.index.plate] if worth else 1
+        plain = not isinstance(scatter.index, runs.Runs)
+        return self._widths[scatter.index.plate] if worth and plain else 1
 
     def _indices(self, node: Gather | Scatter) -> Array:
+        if isinstance(node.index, runs.Runs):
+            return self._bindings.arrays[node.index]
         size = self._bindings.sizes[node.value.plate if isinstance(node, Gather) else node.into]
         copies = self._copies(node) if isinstance(node, Scatter) else 1
         if (key := (node.index, size, copies)) not in self._index_arrays:
@@ -239,6 +242,9 @@ class Function:
             (Param(f"result #{k}", result.plate or plate), result)
             for k, (result, plate) in enumerate(results)
         )
+        if laid := runs.laid_out(bindings):
+            places, values = zip(*placed, strict=True)
+            placed = tuple(zip(places, runs.through_runs(values, laid), strict=True))
         self._kernel = Kernel(ZERO, [], inputs, bindings, results=placed)
 
     def __call__(self, *parts: Array) -> Array:

@@ -64,6 +64,17 @@ def _sigmoid(x: Expr) -> Expr:
     return f.where(x < 0, small, 1.0) * (1 / (1 + small))
 
 
+def _logistic(x: Expr, wins: Expr, losses: Expr) -> Expr:
+    rest = f.call("log1p_unit", f.exp(-f.absolute(x)))
+    return f.where(x < 0, wins, -losses) * x - (wins + losses) * rest
+
+
+def _logistic_slope(x: Expr, wins: Expr, losses: Expr) -> Expr:
+    trials, small = wins + losses, f.exp(-f.absolute(x))
+    lesser = trials * (small / (1 + small))
+    return f.where(x < 0, wins, -losses) + f.where(x < 0, -lesser, lesser)
+
+
 def _logaddexp(a: Expr, b: Expr) -> Expr:
     gap = f.where(f.equal(a, b), 0.0, f.absolute(a - b))  # Equal infinities have no difference.
     return f.maximum(a, b) + f.call("log1p_unit", f.exp(-gap))
@@ -158,6 +169,21 @@ OPERATIONS: dict[str, Operation] = {
         lambda x: np.logaddexp(0.0, x),
         lambda _, x: [f.sigmoid(x)],
         lambda x: f.maximum(x, 0.0) + f.call("log1p_unit", f.exp(-f.absolute(x))),
+    ),
+    # wins log σ(x) + losses log σ(-x), and its slope in x, in fewer steps than the two terms take.
+    "logistic": Operation(
+        None,
+        lambda _, x, *n: [f.call("logistic_slope", x, *n), -f.softplus(-x), -f.softplus(x)],
+        _logistic,
+    ),
+    "logistic_slope": Operation(
+        None,
+        lambda _, x, a, b: [
+            -(a + b) * (f.sigmoid(x) * f.sigmoid(-x)),
+            f.sigmoid(-x),
+            -f.sigmoid(x),
+        ],
+        _logistic_slope,
     ),
     "logaddexp": Operation(np.logaddexp, _logaddexp_partials, _logaddexp),
     "ndtr": Operation(

@@ -46,6 +46,9 @@ class Binomial(Successes):
         return self._kernel(y, self.trials - y) + self._orderings(y)
 
     def _kernel(self, successes: Expr, failures: Expr) -> Expr:
+        match self.probability:
+            case Call("sigmoid", (x,)) if x.varies and successes.plate:
+                return f.call("logistic", x, successes, failures)
         return f.xlogy(successes, self.probability) + f.xlogy(failures, 1 - self.probability)
 
     def _orderings(self, y: Expr) -> Expr:

@@ -20,7 +20,7 @@ import numpy as np
 from suffice.collapsing.row_model import NotApplicable
 from suffice.compile.kernel import Function
 from suffice.expr import functions as f
-from suffice.expr.arrays import Array
+from suffice.expr.arrays import Array, Bindings
 from suffice.expr.derivatives import differentiable, gradient
 from suffice.expr.nodes import Data, Dot, Expr, Gather, Param, Scatter, Sum, params_of
 from suffice.expr.rewrites import transform
@@ -28,8 +28,7 @@ from suffice.groups.anchors import Bound
 from suffice.groups.conditional import Conditional, Spread
 from suffice.groups.groupings import groupings_of
 from suffice.groups.hamiltonian import Spot
-from suffice.groups.nest import interleaved
-from suffice.groups.tables import is_gaussian, parents, tables_of
+from suffice.groups.tables import Table, is_gaussian, parents, tables_of
 from suffice.inference.posterior import Posterior
 
 _SWEEPS = 3  # That find how crossed groupings share a response.
@@ -51,10 +50,6 @@ class Blocks:
             if not set(params_of(grouping.log_prior)) <= {*self.shared, *grouping.nodes}:
                 raise NotApplicable("the prior of one grouping reads the effects of another")
         self._tables, rest = tables_of(posterior.log_likelihood, groupings, bindings)
-        for table in self._tables:
-            order = interleaved(size := bindings.sizes[table.plate])
-            for column in table.columns:
-                bindings.arrays[column] = bindings.arrays[column].take(order[order < size], axis=0)
         self.cells = sum(bindings.sizes[table.plate] for table in self._tables)
         self.shapes = [(len(g.nodes), bindings.sizes[g.plate]) for g in groupings]
         self.dim = sum(bindings.sizes[node.plate] for node in self.shared)
@@ -67,7 +62,8 @@ class Blocks:
         ends = accumulate((a * b for a, b in self.shapes), initial=self.dim)
         self.spans = [slice(*pair) for pair in pairwise(ends)]
         self._nest()
-        self.bound = [Bound(self._conditional(k), bindings) for k in range(len(groupings))]
+        self.bound = [Bound(self._conditional(k), self._in_runs(k)) for k in range(len(groupings))]
+        self.bindings = self.bound[-1].bindings.copy()
         self.anchors = [own.unsettled() for own in self.bound]
         self._write_move(posterior.log_prior + rest)
 
@@ -93,6 +89,14 @@ class Blocks:
                         )
                         self._effects[node] += own * Gather(self._effects[above], index)
         self.carried = self._end_to_end()
+
+    def _in_runs(self, k: int) -> Bindings:
+        own, plate = self.bindings.copy(), self.groupings[k].plate
+        for table in (table for table in self._tables if plate in table.levels):
+            levels = own.arrays[table.levels[plate]].astype(np.intp)
+            counts = np.bincount(levels, minlength=own.sizes[plate])
+            table.lay_out(plate, np.argsort(levels, kind="stable"), counts, own)
+        return own
 
     def _end_to_end(self) -> Array:
         return np.concatenate([np.zeros(0), *map(np.ravel, self._responses.values())])
@@ -172,7 +176,7 @@ class Blocks:
             volume.append(Sum(spread.log_volume, own.plate))
             held += [*own.held, *pulls]
             self._matrices += matrices
-        joint = f.add_all(Sum(table.value, table.plate) for table in self._tables)
+        joint = f.add_all(map(self._total, self._tables))
         joint += f.add_all(Sum(g.log_prior, g.plate) for g in groupings)
         (joint,) = transform([self._by_w(joint)], moved.get)
         (density,) = differentiable([joint + outside + f.add_all(volume)])
@@ -186,6 +190,12 @@ class Blocks:
                 *((x, None) for x in moved.values()),
             ],
         )
+
+    def _total(self, table: Table) -> Expr:
+        if (level := table.levels.get(plate := self.groupings[-1].plate)) is None:
+            return Sum(table.value, table.plate)
+        ones = self.bindings.data(np.ones(self.bindings.sizes[plate]), plate)  # None for a filler.
+        return Sum(ones * Scatter(table.value, level, plate), plate)
 
     def _target(self, k: int, states: Array) -> tuple[Array, Array]:
         """Where Newton's step from its anchors leads a grouping, and the slope there."""

@@ -22,7 +22,7 @@ _LANES = 8
 _CHUNK = 32_768  # Cells, few enough to stay in the cache.
 
 
-def interleaved(count: int) -> Array:
+def _interleaved(count: int) -> Array:
     """An order in which neighbours come from far apart, so that their sums do not wait on each
     other. It runs past the count, to fill the kernel's last vector."""
     return np.arange(_LANES * max(-(-count // _LANES), 1)).reshape(_LANES, -1).T.ravel()
@@ -135,7 +135,10 @@ class Nest:
         for table, members in zip(self.tables, cells, strict=True):
             depth = self._depth(table)
             chosen, level = members.of(levels[depth])
-            order = np.minimum(interleaved(len(chosen)), len(chosen))
+            if not above:
+                table.lay_out(self.groupings[0].plate, chosen, members.counts[outermost], own)
+                continue
+            order = np.minimum(_interleaved(len(chosen)), len(chosen))
             rows = np.r_[chosen, chosen[:1].sum()][order]  # A filler has no level.
             own.sizes[table.plate] = len(order)
             indices = {table.levels.get(g.plate): k for k, g in enumerate(self.groupings)}

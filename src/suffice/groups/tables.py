@@ -3,11 +3,12 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 
 import numpy as np
 
 from suffice.collapsing.row_model import NotApplicable
+from suffice.compile import runs
 from suffice.expr import functions as f
 from suffice.expr.arrays import Array, Bindings
 from suffice.expr.nodes import (
@@ -30,13 +31,13 @@ from suffice.groups.groupings import Grouping
 _ENTANGLED = "a row reads several levels of one grouping, so the levels are not independent"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Table:
     plate: str
     value: Expr  # It reads a grouping's effects only as Gather(node, levels[its plate]).
     levels: Mapping[str, Data]
 
-    @property
+    @cached_property
     def columns(self) -> list[Data]:
         """The arrays that have an entry, or a row, for each cell."""
         nodes = [
@@ -44,6 +45,17 @@ class Table:
         ]
         matrices = [node.matrix for node in nodes if isinstance(node, Dot)]
         return [*(node for node in nodes if isinstance(node, Data)), *matrices]
+
+    def lay_out(self, plate: str, cells: Array, counts: Array, bindings: Bindings) -> None:
+        """Keep just these cells, which are sorted by their level of a plate, in runs of those."""
+        index, before = self.levels[plate], dict(bindings.arrays)
+        places, fillers = runs.lay_out(index, counts, bindings)
+        rows = np.append(cells, 0).take(places)
+        ends = {own: bindings.sizes[name] for name, own in self.levels.items()}
+        for column in (column for column in self.columns if column is not index):
+            bindings.arrays[column] = before[column].take(rows, axis=0)
+            if column in ends:
+                bindings.arrays[column][fillers] = ends[column]
 
 
 class _Flattener:
