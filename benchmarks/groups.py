@@ -1,8 +1,6 @@
 """Large groupings: the whole posterior, beside the point estimates of GPBoost and lmer."""
 
-import subprocess
 import sys
-import tempfile
 import warnings
 from collections.abc import Callable
 from functools import partial
@@ -10,6 +8,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 from page import figure, publish, table
+from r_peer import in_r
 from scipy.special import expit
 from timing import afresh, peak_megabytes, timed
 
@@ -74,11 +73,7 @@ def in_gpboost(columns: list[str], groups: list[str], rows: pd.DataFrame, _: str
 
 
 def in_lmer(rows: pd.DataFrame, formula: str) -> float:
-    with tempfile.NamedTemporaryFile(suffix=".csv") as file:
-        rows.to_csv(file.name, index=False)
-        script = f"d <- read.csv('{file.name}'); cat(system.time(lme4::lmer({formula}, d))[3])"
-        script = f"invisible(loadNamespace('lme4')); {script}"
-        return float(subprocess.check_output(["Rscript", "-e", script], stderr=subprocess.DEVNULL))
+    return in_r(rows, f"lmer({formula}, d)")[0]
 
 
 BY_USER, CROSSED = f"y ~ {' + '.join(COLUMNS)} + (1 | user)", "~ x + (1 | user) + (1 | item)"

@@ -3,7 +3,6 @@
 Usage: real_tables.py FOLDER [WORD ...]. Words choose models, and leave the page alone.
 """
 
-import subprocess
 import sys
 from pathlib import Path
 from statistics import geometric_mean, median
@@ -15,7 +14,8 @@ import numpy as np
 import pandas as pd
 import pymc_peer
 from arviz_stats.base import array_stats
-from page import WORK, figure, publish, table
+from page import figure, publish, table
+from r_peer import in_r
 from regressions import REGRESSIONS, Regression
 from timing import CORES, forget_kernels, timed
 
@@ -163,10 +163,7 @@ def sample_of(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def glmer(rows: pd.DataFrame) -> float:
-    rows.to_csv(path := WORK / "late.csv")
-    call = "lme4::glmer(y ~ origin + (1 | carrier) + (1 | dest), d, family = binomial)"
-    script = f"d <- read.csv(commandArgs(TRUE)); cat(system.time({call})[['elapsed']])"
-    return float(subprocess.check_output([WORK / "r" / "bin" / "Rscript", "-e", script, path]))
+    return in_r(rows, "glmer(y ~ origin + (1 | carrier) + (1 | dest), d, family = binomial)")[0]
 
 
 def measure(model: Regression, folder: Path) -> Result:

@@ -1,38 +1,27 @@
 """Cox beside survival::coxph, and five gaussian responses beside one."""
 
-import subprocess
-import tempfile
 import warnings
 
 import numpy as np
 import pandas as pd
 from page import figure, publish, table
+from r_peer import in_r
 from timing import medians, timed
 
 import suffice as sf
 
 ROWS, LEVELS = 10**7, {"a": 5, "b": 4, "c": 3, "d": 6, "e": 10}
-COXPH = """
-x <- matrix(readBin("{path}", "double", 7 * {rows}), ncol = 7, byrow = TRUE)
-d <- data.frame(lapply(1:5, function(k) factor(x[, k])))
-names(d) <- letters[1:5]
-y <- survival::Surv(x[, 6], 1 - x[, 7])
-rm(x)
-cat(system.time(m <- survival::coxph(y ~ ., d))[3], coef(m))
-"""
 
 
 def cox(rng: np.random.Generator) -> list[str]:
     codes = {name: rng.integers(size, size=ROWS) for name, size in LEVELS.items()}
     eta = sum(rng.normal(0, 0.3, size)[codes[name]] for name, size in LEVELS.items())
     life, end = 10 * (rng.exponential(size=ROWS) / np.exp(eta)) ** 0.6, rng.uniform(1, 30, ROWS)
-    rows = pd.DataFrame(codes | {"t": np.minimum(life, end), "open": life > end})
-    with tempfile.NamedTemporaryFile() as file:
-        rows.to_numpy(float).tofile(file.name)
-        said = subprocess.check_output(["Rscript", "-e", COXPH.format(path=file.name, rows=ROWS)])
-    theirs, *coefficients = map(float, said.split())
-    text = f"t | cens(open) ~ {' + '.join(f'factor({name})' for name in LEVELS)}"
-    seconds, fit = timed(sf.fit, text, rows, family="cox", seed=1)
+    rows = pd.DataFrame(codes | {"t": np.minimum(life, end), "open": 1 * (life > end)})
+    terms = " + ".join(f"factor({name})" for name in LEVELS)
+    call = f"coxph(Surv(t, 1 - open) ~ {terms}, d)"
+    theirs, *coefficients = in_r(rows, call, answer="coef(m)")
+    seconds, fit = timed(sf.fit, f"t | cens(open) ~ {terms}", rows, family="cox", seed=1)
     own = fit.summary().filter(like="factor", axis=0)
     apart = (np.abs(own["mean"] - coefficients) / own["sd"]).max()
     peer = f"`coxph` {figure(theirs)} s, at most {apart:.2f} sd away"

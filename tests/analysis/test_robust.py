@@ -14,7 +14,7 @@ from scipy import stats
 from scipy.special import expit
 
 import suffice as sf
-from suffice.fitting import driver
+from suffice.fitting import outlook
 
 pytestmark = pytest.mark.filterwarnings("ignore::statsmodels.tools.sm_exceptions.ModelWarning")
 
@@ -70,7 +70,7 @@ def test_the_sds_are_those_of_statsmodels(family, cluster):
 
 @pytest.mark.parametrize("strata", [True, False])
 def test_both_surrogates_are_adjusted(strata, monkeypatch):
-    monkeypatch.setattr(driver._Driver, "strata_are_cheap", lambda _: strata)
+    monkeypatch.setattr(outlook.Outlook, "strata_are_cheap", lambda _: strata)
     t = table(40_000, 4_000)
     for cluster in None, "user":
         fit = sf.fit(

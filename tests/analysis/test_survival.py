@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import suffice as sf
-from suffice.fitting import driver
+from suffice.fitting import outlook
 
 
 def churn(count, shapes=(0.8, 1.3)):
@@ -128,7 +128,7 @@ def test_the_plots_draw_the_curves(tmp_path):
 @pytest.mark.parametrize("strategy", ["exact", "auto"])
 def test_a_lognormal_interval_may_start_at_zero(strategy, monkeypatch):
     """That is censoring on the left."""
-    monkeypatch.setattr(driver._Driver, "strata_are_cheap", lambda _: True)
+    monkeypatch.setattr(outlook.Outlook, "strata_are_cheap", lambda _: True)
     x = (rng := np.random.default_rng(0)).normal(size=30_000)
     y = np.maximum(rng.lognormal(5 + 0.3 * x), 150)
     options = {"family": "lognormal", "method": "laplace", "strategy": strategy, "seed": 1}

@@ -11,7 +11,7 @@ from support import assert_matches, grid_moments, program
 
 import suffice as sf
 from suffice.engines import duck
-from suffice.fitting import driver
+from suffice.fitting import outlook
 from suffice.inference.target import RawDraws
 from suffice.surrogate import keyless, resampling, strata
 
@@ -121,7 +121,7 @@ HARD = {
 def in_order(strata_first):
     def fit(model, table, **options):
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(driver._Driver, "strata_are_cheap", lambda self: strata_first)
+            patch.setattr(outlook.Outlook, "strata_are_cheap", lambda self: strata_first)
             return sf.fit(model, table, **options)
 
     return fit

@@ -43,7 +43,8 @@ def sufficient_multi_normal(
     `centred_products` is Σ (y - mean)(y - mean)ᵀ. Axes before a vector's or a matrix's broadcast.
     """
     given = {"mu": mu, "cholesky": cholesky, "n": n, "mean": mean, "products": centred_products}
-    return _multi_normal(*as_widest_unbroadcast(**given))
+    density: Array = _multi_normal(*as_widest_unbroadcast(**given))
+    return density
 
 
 def sufficient_gamma(

@@ -1,28 +1,26 @@
 """The path of every fit: exact cells where they sample quickly, or else a certified surrogate."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from suffice.collapsing.cells import Cells
 from suffice.collapsing.codes import MAX_CELLS, TooManyCells
-from suffice.collapsing.keys import keys_in
 from suffice.collapsing.layout import Layout
 from suffice.collapsing.outline import Outline
-from suffice.collapsing.plan import Plan, Strategy
-from suffice.collapsing.query import Query, numbers
-from suffice.collapsing.row_model import NotApplicable, linear_predictors, row_model
+from suffice.collapsing.plan import Strategy
+from suffice.collapsing.row_model import NotApplicable, linear_predictors
 from suffice.engines.opening import saved_cells
 from suffice.engines.source import Source, open_source
 from suffice.errors import DataError
-from suffice.expr.nodes import Expr, Gather, walk
+from suffice.expr.nodes import Expr
 from suffice.fitting import costs
+from suffice.fitting.outlook import MANY_LEVELS, MOST_RICH, Outlook
 from suffice.fitting.smoothness import with_bases_checked
 from suffice.inference.binding import bind
 from suffice.inference.posterior import Posterior
@@ -30,8 +28,7 @@ from suffice.inference.run import Run, Sampled, require_method, run
 from suffice.inference.settings import Settings
 from suffice.inference.stages import Stages
 from suffice.model.model import Spec
-from suffice.model.schema import Learnt
-from suffice.scanning.reduction import Collapsed, Planner, collapse, lay_over, prepare, scan_cells
+from suffice.scanning.reduction import Collapsed, Planner, collapse, lay_over, scan_cells
 from suffice.surrogate.certificate import MOST_DEVIATION, MOST_ERROR, Certificate
 from suffice.surrogate.checking import check, errors_at
 from suffice.surrogate.expansion import LADDER, Method
@@ -43,22 +40,13 @@ from suffice.surrogate.strata import Strata
 from suffice.surrogate.surrogate import Surrogate
 from suffice.threads import one_thread
 
-QUICK_CELLS = 10_000  # Up to here, sampling takes no longer than a surrogate's passes would.
 MANY_CELLS = 100_000  # Past here, a surrogate is always tried.
-MANY_LEVELS = 200  # From here, a grouping is integrated out or updated as a block.
-_MOST_RICH, _RICH = 2_000, 500  # Levels, and rows for each, that a surrogate serves well.
-_HEAD, _SHORT_HEAD = 131_072, 16_384
-_MOST_HELD = 50_000_000  # Values. Past this, streaming is preferred for the memory that it saves.
-_FEW_ROWS = 1_000_000
-_FEW_TERMS, _FEW_CELLS = 10, 1_000
+_FEW_CELLS = 1_000
 _REFINABLE = 1.2  # Times the limit. A surrogate without keys has already chosen its best fineness.
 _RESAMPLED = (
     "No surrogate could be certified, so the draws of one were resampled by the exact likelihood "
     "of all the rows."
 )
-_MOST_MOMENTS = 200  # Each term of a co-moment is compiled on its own; a matrix of rows is not.
-_CURVE_COLUMNS = 12  # For each of its variables.
-_BASIS_COLUMNS = 4  # Those that a term such as a spline may turn out to have, beyond its stand-in.
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,12 +106,8 @@ class _Driver:
     clock: Stages
 
     @cached_property
-    def _learnt(self) -> Learnt:
-        return prepare(self.planner, self.source, "exact", keys_only=True).learnt
-
-    def plan(self, strategy: Strategy) -> Plan:
-        """With its true keys, though other constants may still have stand-ins."""
-        return self.planner.plan(self._learnt, strategy)
+    def outlook(self) -> Outlook:
+        return Outlook(self.planner, self.source)
 
     def collapse(self, strategy: Strategy, most: int | None = None) -> Collapsed:
         cells = scan_cells(self.planner, self.source, strategy, most)
@@ -132,103 +116,14 @@ class _Driver:
     def direct(self, collapsed: Collapsed) -> Outcome:
         return over_cells(collapsed, self.settings, self.clock)
 
-    def _head(self, keys: Sequence[Expr], rows: int = _HEAD, limit: int | None = None) -> pa.Table:
-        """The cells that the first rows make."""
-        query = Query(tuple(keys), (), self.source.where, head=rows, limit=limit)
-        return self.source.engine.run(query)
-
-    @cached_property
-    def quick_cells(self) -> int:
-        """A cell costs the more, the more terms it has."""
-        plan = self.plan("exact")
-        terms = len(plan.keys) + sum(len(moments.terms) for moments in plan.moments)
-        return QUICK_CELLS * 2 * _FEW_TERMS // max(terms, 2 * _FEW_TERMS)
-
-    @cached_property
-    def holds_curves(self) -> bool:
-        """Whether to hold the rows for a model of curves, whose columns make slow SQL."""
-        model, engine = self.plan("exact").model, self.source.engine
-        columns = _CURVE_COLUMNS * sum(len(curve.variables) for curve in model.curves)
-        return engine.local and 0 < columns * (engine.size or 0) <= 4 * _MOST_HELD
-
-    def is_crowded(self) -> bool:
-        """Whether the first rows already show too many cells, or the model too many co-moments."""
-        size, plan = self.source.engine.size, self.plan("exact")
-        terms = max((len(moments.terms) for moments in plan.moments), default=0)
-        if (
-            terms > _MOST_MOMENTS
-            and self.source.engine.local
-            and terms * (size or 0) <= 4 * _MOST_HELD
-        ):
-            return True
-        if terms and self.holds_curves:
-            return True
-        if size is not None and size <= self.quick_cells:
-            return False
-        keys = [key.column for key in plan.keys]
-        trials = [keys[:_FEW_TERMS], keys] if len(keys) > _FEW_TERMS else [keys] if keys else []
-        return any(
-            len(self._head(some, limit=self.quick_cells + 1)) > self.quick_cells for some in trials
-        )
-
     def by_strata(self) -> Outcome:
-        exact, strata = self.plan("exact"), self.plan("surrogate")
+        exact, strata = self.outlook.plan("exact"), self.outlook.plan("surrogate")
         if {key.value for key in exact.keys} <= {key.value for key in strata.keys}:
             raise NotApplicable("they differ only in factors and categories")
         collapsed = self.collapse("surrogate")
         if collapsed.layout.model.prior_only:  # That pass has given the priors all that they need.
             return self.direct(collapsed)
         return self.by_surrogate(collapsed, lambda layout, _: Strata(layout, self.source))
-
-    def strata_are_cheap(self) -> bool:
-        """Whether they should take less time than a surrogate without keys."""
-        try:
-            plan = self.plan("surrogate")
-        except NotApplicable:
-            return False
-        if not self.source.engine.local or plan.model.prior_only:
-            return True
-        if self.holds_curves:
-            return False
-        model, size, keys = plan.model, self.source.engine.size, [k.column for k in plan.keys]
-        terms = row_model(model).terms
-        shaped = any(o.distribution.residual(o.y) for o in model.observations)
-        if shaped and (size or 0) <= MAX_CELLS:  # Strata cannot pool the rows by their residuals.
-            return False
-        count = len(terms) + sum(_BASIS_COLUMNS for c in model.unfitted if c.subject in terms)
-        head = self._head(keys)
-        levels = {
-            key: len(column.unique()) for key, column in zip(keys, head.columns, strict=False)
-        }
-        indices = {
-            node.index
-            for node in walk(a for o in model.observations for a in o.distribution.arguments())
-            if isinstance(node, Gather)
-        }
-        width = count + sum(
-            math.prod(levels.get(key, 1) for key in keys_in(index)) for index in indices
-        )
-        seen = int(numbers(head["n"]).sum())
-        rows = size or (seen if seen < _HEAD else 10 * _HEAD)
-        strata = len(head) * (rows / max(seen, 1) if len(head) > seen / 4 else 1)
-        if rows * (count + len(keys) + 4) > _MOST_HELD and strata < rows / 100:
-            return True
-        slots = sum(bool(own.base.plate or own.slopes) for own in row_model(model).predictors)
-        strata_cost = costs.by_strata(rows, strata, count + max(slots - 1, 0))
-        return strata_cost < costs.keyless(rows, width, count)
-
-    def cells_to_hold(self) -> Collapsed:
-        """The rows themselves, where so few are alike that grouping them would only take time."""
-        plan, size = self.plan("exact"), self.source.engine.size
-        if size is not None and size <= MAX_CELLS:
-            keys = [key.column for key in plan.keys][:_FEW_TERMS]
-            seen = min(size, _SHORT_HEAD)
-            repeats = seen - len(self._head(keys, seen))
-            # Among K equally likely cells, so many rows would repeat about seen² / 2K times.
-            few_alike = 2 * repeats * size < seen**2 or (size < _FEW_ROWS and repeats < seen / 2)
-            if plan.moments or few_alike:
-                return self.collapse("rows")
-        return self.collapse("counts" if plan.moments else "exact")
 
     def by_surrogate(
         self, collapsed: Collapsed, kind: Callable[[Layout, Mapping[Expr, Expr]], Method]
@@ -238,7 +133,7 @@ class _Driver:
         require_method(posterior := bind(layout, scored=False), self.settings)
         levels = sum(layout.bindings.sizes[e.plate] for e in posterior.effects if not e.tied)
         holdable = (self.source.engine.size or math.inf) <= MAX_CELLS
-        if self.settings.method == "auto" and levels > 5 * _MOST_RICH and holdable:
+        if self.settings.method == "auto" and levels > 5 * MOST_RICH and holdable:
             raise NotApplicable("NUTS would have to sample every level")  # The first rows hid them.
         method, rng = kind(layout, posterior.natural), np.random.default_rng(self.settings.seed)
         search = Search(method, posterior)
@@ -279,34 +174,20 @@ class _Driver:
             clock.begin("surrogate")
         raise NotApplicable(why)
 
-    def has_many_levels(self) -> bool:
-        """Whether a grouping is likely to make a surrogate's strata cost more than they save."""
-        model, method = self.plan("exact").model, self.settings.method
-        plates = {
-            b.plate for b in model.blocks if b.grouped and b.plate and not b.plate.is_complete
-        }
-        if method in ("integrated", "blocked") or (method == "laplace" and plates):
-            return True
-        if method != "auto" or model.prior_only:
-            return False
-        vectors = [] if model.predictors else [p.node.plate for p in model.parameters]
-        sizes = [model.plates[name].size or 0 for name in vectors if name]
-        most = max([0, *sizes, *(len(self._head(keys_in(plate.position))) for plate in plates)])
-        rich = most < _MOST_RICH and (self.source.engine.size or math.inf) > _RICH * most
-        return most >= MANY_LEVELS and not rich
-
     def choose(self) -> Outcome:
-        if self.has_many_levels():
+        if self.outlook.has_many_levels(self.settings.method):
             with suppress(TooManyCells):
                 return self.direct(
-                    self.collapse("exact") if self.plan("exact").moments else self.cells_to_hold()
+                    self.collapse("exact")
+                    if self.outlook.plan("exact").moments
+                    else self.collapse(self.outlook.strategy_to_hold())
                 )
-        if not self.is_crowded():
+        if not self.outlook.is_crowded():
             with suppress(TooManyCells):
                 collapsed = self.collapse("exact", MANY_CELLS)
-                if len(collapsed.layout.cells) <= self.quick_cells:
+                if len(collapsed.layout.cells) <= self.outlook.quick_cells:
                     return self.direct(collapsed)
-        strata_first, why = self.strata_are_cheap(), ""
+        strata_first, why = self.outlook.strata_are_cheap(), ""
         with one_thread():
             for way in ("strata", "keyless") if strata_first else ("keyless", "strata"):
                 self.clock.begin("collapse")
@@ -319,14 +200,14 @@ class _Driver:
             outcome = self.direct(self.collapse("exact"))
         except TooManyCells as error:
             raise DataError(f"{why}; and {error}") from None
-        if len(outcome.collapsed.layout.cells) <= self.quick_cells:
+        if len(outcome.collapsed.layout.cells) <= self.outlook.quick_cells:
             return outcome
         notes = *outcome.run.notes, f"The cells are exact, and many: {why}."
         return replace(outcome, run=replace(outcome.run, notes=notes))
 
     def keyless(self) -> Outcome:
-        linear_predictors(self.plan("exact").model)  # It may refuse, before any pass.
-        collapsed = self.cells_to_hold()
+        linear_predictors(self.outlook.plan("exact").model)  # It may refuse, before any pass.
+        collapsed = self.collapse(self.outlook.strategy_to_hold())
         layout = collapsed.layout
         if layout.model.prior_only or (layout.model.curves and len(layout.cells) < _FEW_CELLS):
             return self.direct(collapsed)

@@ -201,7 +201,7 @@ def proportional_hazards(
     calls = [x for key, x in expansion.variables.items() if (x.kind, x.value) == ("call", "tve")]
     times = _Times(builder, left.response, y, event := f.equal(code, NONE))
     step = times.step(given)
-    knots = times.knots(given, step, strata and strata.axes[0].factors[0].value)
+    knots = times.knots(given, step, strata.axes[0].factors[0].value if strata else None)
     edges = times.edges(calls, step)
     knots = sorted({*knots, *edges})
     periods = (0, *(knots.index(edge) + 1 for edge in edges))

@@ -42,16 +42,15 @@ class Chains:
     seconds: float  # For an iteration.
     clock: Stages
 
-    def _in_turns[T](
-        self, count: int, each: int, work: Callable[[int, range], T], done: int, total: int
-    ) -> list[list[T]]:
-        step, found = max(int(_AT_ONCE / (self.seconds * each)), 1), []
+    def _in_turns(
+        self, count: int, each: int, work: Callable[[int, range], None], done: int, total: int
+    ) -> None:
+        step = max(int(_AT_ONCE / (self.seconds * each)), 1)
         for start in range(done, done + count, step):
             turn = range(start, min(start + step, done + count))
-            found.append(list(in_parallel(lambda k: work(k, turn), range(len(self.chains)))))  # noqa: B023
+            list(in_parallel(lambda k: work(k, turn), range(len(self.chains))))  # noqa: B023
             if progress := self.clock.progress:
                 progress(turn.stop, total)
-        return found
 
     def warm_up(self, count: int) -> Array:
         """Each chain's mean state over the second half."""

@@ -27,7 +27,6 @@ _MOST_HELD = 2**22  # Draws of the levels. Past this they are drawn on demand.
 def _without(posterior: Posterior, groupings: list[Grouping]) -> Posterior:
     """It keeps the variables that these groupings leave alone."""
     plates, nodes = {g.plate for g in groupings}, {node for g in groupings for node in g.nodes}
-    effects = {node for own in posterior.effects for node in own.nodes}
     if not nodes.isdisjoint(
         params_of(
             posterior.log_prior,
@@ -37,8 +36,7 @@ def _without(posterior: Posterior, groupings: list[Grouping]) -> Posterior:
         raise NotApplicable("a prior or a score reads the effects")
     variables = []
     for variable in posterior.variables:
-        read = set(params_of(posterior.natural[variable.node])) & effects
-        if read.isdisjoint(nodes):
+        if nodes.isdisjoint(params_of(posterior.natural[variable.node])):
             variables.append(variable)
         elif variable.node not in posterior.owners or posterior.owners[variable.node] not in plates:
             raise NotApplicable("other parameters are made of the effects")

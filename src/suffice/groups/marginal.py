@@ -84,7 +84,7 @@ class Marginal:
         if not self.exact and size not in _NODES:
             raise NotApplicable(f"{size} effects a level are too many for quadrature")
         self._ladder, self._rung, self._size = _NODES.get(size, _NODES[1]), 2, size
-        self.cells, self.patterns = int(nest.cells[levels].sum()), len(levels)
+        self.cells = int(nest.cells[levels].sum())
         kept = self.cells <= _MOST_KEPT
         self._chunks = [_Chunk(nest, levels[run], counts[run], kept) for run in nest.chunks(levels)]
 

@@ -108,13 +108,14 @@ class AtDraws:
         nodes = [slot.node for slot in self._slots]
         centres = [_data("centre", k, 0, self._etas[x].plate) for k, x in enumerate(nodes)]
         exprs = [self._density, *differentiable(gradient(self._density, nodes))]
-        ahead, behind = (
-            transform(
-                exprs,
-                {x: c + sign * self._etas[x] for x, c in zip(nodes, centres, strict=True)}.get,
-            )
-            for sign in (1, -1)
-        )
+
+        def moved(sign: int) -> list[Expr]:
+            to: dict[Expr, Expr] = {
+                x: c + sign * self._etas[x] for x, c in zip(nodes, centres, strict=True)
+            }
+            return transform(exprs, to.get)
+
+        ahead, behind = (moved(1), moved(-1))
         wide = [k for k, own in enumerate(centres) if own.plate]
         both = [a + b for a, b in zip(ahead[1:], behind[1:], strict=True)]
         results: Results = [

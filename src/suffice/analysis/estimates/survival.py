@@ -24,12 +24,13 @@ def _checked(times: Any) -> list[float]:
 def survival(prediction: Prediction, times: Any, rows: pd.Index | None) -> pd.DataFrame:
     """`rows` are the table's own labels, if it has any."""
     times = _checked(times)
-    wide = pd.concat(replace(prediction, times=times).frames()).to_numpy()
+    wide: Any = pd.concat(replace(prediction, times=times).frames()).to_numpy()
     if prediction.keep_draws:
         columns: pd.Index = pd.RangeIndex(len(prediction.reader.draws), name="draw")
     else:
         columns = pd.Index(STATISTICS)
         wide = wide.reshape(len(wide), len(columns), len(times)).swapaxes(1, 2)
     labels = pd.RangeIndex(len(wide)) if rows is None else rows.to_flat_index()
-    index = pd.MultiIndex.from_product([labels, times], names=[labels.name or "row", "time"])
+    levels: list[Any] = [labels, times]
+    index: pd.Index = pd.MultiIndex.from_product(levels, names=[labels.name or "row", "time"])
     return pd.DataFrame(wide.reshape(-1, len(columns)), index, columns)
