@@ -29,6 +29,6 @@ nav:
   - tutorial.md
   - Models: [formulas.md, smooths.md, responses.md, survival.md, programs.md, families.md, coming-from.md]
   - Data: [data.md, cells.md, dialects.md, collapsing.md, surrogate.md, groups.md]
-  - Results: [diagnostics.md, robust.md, analysis.md, stan.md]
+  - Results: [diagnostics.md, robust.md, analysis.md, checks.md, stan.md]
   - Reference: [dist.md, limits.md, api.md, benchmarks.md]
   - Contributing: [architecture.md, extending.md]

@@ -1,44 +1,54 @@
-"""A motor tariff: how often policies claim, what a claim costs, and next year's total.
+"""A motor tariff: choose a model on a year that it has not seen, and cost next year's book.
 
 The portfolio is simulated. Young drivers claim twice as often, and large cars cost 1.5 times more.
 """
+
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
 
 import suffice as sf
 
-rng = np.random.default_rng(2)
-POLICIES = 200_000
-policies = pd.DataFrame(
-    {
-        "age": rng.integers(18, 85, POLICIES),
-        "area": rng.choice(["city", "rural", "town"], POLICIES),
-        "car": rng.choice(["large", "small"], POLICIES, p=[0.3, 0.7]),
-        "exposure": rng.uniform(0.1, 1, POLICIES),  # In years.
-    }
-)
-rate = (
-    0.1 * (1 + np.exp((18 - policies["age"]) / 8)) * np.where(policies["area"] == "rural", 0.7, 1)
-)
-policies["claims"] = rng.poisson(rate * policies["exposure"])
-claims = policies.loc[policies.index.repeat(policies["claims"]), ["age", "area", "car"]]
-claims["cost"] = rng.gamma(2, np.where(claims["car"] == "large", 1_500, 1_000))
+POLICIES = 100_000
 
-frequency = sf.fit(
-    "claims ~ s(age) + area + car + offset(log(exposure))",
-    policies,
-    family="poisson",
-    seed=1,
-)
-severity = sf.fit("cost ~ area + car", claims, family="gamma", seed=2)
-print(frequency.cells, frequency.check(), severity.cells, severity.check(), sep="\n\n")
-print("\nRelativities of frequency:", frequency.effects(exp=True), sep="\n")
-print("\nClaims a year:", frequency.average(by="area", per="exposure"), sep="\n")
 
-# Every policy renews for a full year. The two posteriors are independent, so their draws multiply.
-factors = ["age", "area", "car"]
-book = policies.groupby(factors).size().reset_index(name="policies").assign(exposure=1.0)
-premium = frequency.predict(book, draws=True) * severity.predict(book, draws=True)
-low, middle, high = (book["policies"] @ premium).quantile([0.025, 0.5, 0.975]) / 1e6
-print(f"\nNext year's expected cost is {middle:.1f} million ({low:.1f} to {high:.1f}).")
+def policies(year: int) -> pd.DataFrame:
+    rng = np.random.default_rng(year)
+    table = pd.DataFrame({"policy": np.arange(POLICIES), "age": rng.integers(18, 85, POLICIES)})
+    table["area"] = rng.choice(["city", "rural", "town"], POLICIES)
+    table["car"] = rng.choice(["large", "small"], POLICIES, p=[0.3, 0.7])
+    table["years"] = rng.integers(1, 5, POLICIES) / 4
+    rate = 0.1 * (1 + np.exp((18 - table["age"]) / 8)) * np.where(table["area"] == "rural", 0.7, 1)
+    table["claims"] = rng.poisson(rate * table["years"])
+    table["cost"] = rng.gamma(2 * table["claims"], np.where(table["car"] == "large", 1_500, 1_000))
+    return table
+
+
+def analyse(past: Path, recent: Path, book: Path) -> None:
+    rest = "area + car + offset(log(years))"
+    terms = {"smooth": f"s(age) + {rest}", "straight": f"age + {rest}"}
+    fits = {n: sf.fit(f"claims ~ {t}", past, family="poisson", seed=1) for n, t in terms.items()}
+    ranks = sf.compare(fits, data=recent)
+    frequency = fits[chosen := ranks.index[0]]
+    print(ranks, frequency.validate(recent), sep="\n\n")
+    print("\nRelativities of frequency:", frequency.effects(exp=True), sep="\n")
+    print("\nClaims a year:", frequency.average(by="area", per="years"), sep="\n")
+    print("\nNext year's claims:", frequency.total(book, by="area", kind="predictive"), sep="\n")
+
+    # A Tweedie is a Poisson number of gamma amounts, so it gives the cost in one model.
+    cost = sf.fit(f"cost ~ {terms[chosen]}", past, family="tweedie", seed=2)
+    print("\n", cost.validate(recent, bins=5), sep="")
+    print("\nPure premiums:", cost.predict(book, keep="policy").head(), sep="\n")
+    expected = cost.total(book).loc["cost", "mean"]
+    reserve = cost.total(book, kind="predictive", prob=0.99).loc["cost", "upper"]
+    print(f"\nExpect to pay {expected:,.0f}. To cover 199 years in 200, hold {reserve:,.0f}.")
+
+
+with TemporaryDirectory() as folder:
+    files = [Path(folder, f"{year}.parquet") for year in (2024, 2025, 2026)]
+    policies(2024).to_parquet(files[0])
+    policies(2025).to_parquet(files[1])
+    policies(2026).drop(columns=["claims", "cost"]).assign(years=1.0).to_parquet(files[2])
+    analyse(*files)

@@ -109,3 +109,31 @@ def test_models_cells_and_fits_can_be_pickled():
         assert copy(fit.cells).headline() == fit.cells.headline()
     cells = copy(sf.collapse("y ~ g", TABLE, "x < 0"))
     assert (cells + copy(sf.collapse("y ~ g", TABLE, "x >= 0"))).rows == len(TABLE)
+
+
+def test_a_saved_fit_keeps_ids_totals_and_validates(command, rng):
+    t = pd.DataFrame({"id": [f"{k:04}" for k in range(300)], "g": rng.choice(["a", "b", "c"], 300)})
+    t["note"], t["y"] = "=1+1", rng.poisson(3, 300)
+    t[:200].to_csv("old.csv", index=False)
+    t[200:].assign(y=lambda t: t["y"].mask(t.index == 200)).to_csv("new.csv", index=False)
+    fit = sf.fit("y ~ (1 | g)", "old.csv", family="poisson", chains=1, draws=200, seed=1)
+    fit.save("fit.nc")
+    rates = np.exp(fit.idata["posterior"]["Intercept"].values)
+    _, text = command("predict", "fit.nc", "new.csv", "--keep", "id", "--keep", "note", "--no-groups")
+    assert text.startswith("id,note,mean,sd,lower,upper\n0200,'=1+1,")
+    assert float(text.splitlines()[1].split(",")[2]) == pytest.approx(rates.mean())
+    assert command("total", "fit.nc", "new.csv", "--by", "g", "-o", "totals.csv") == (0, "")
+    expected = fit.predict(t[200:])["mean"].groupby(t["g"]).sum()
+    assert pd.read_csv("totals.csv", index_col="g")["mean"].tolist() == pytest.approx(expected.tolist())
+    status, text = command("validate", "fit.nc", "new.csv")
+    assert status == 0 and f"elpd {fit.validate(t[201:]).elpd:.1f}" in text and "leaves out 1 row" in text
+
+
+def test_merge_takes_a_batch_out(command, rng):
+    for name, size in ("a", 50), ("b", 70):
+        sf.collapse("y ~ 1", {"y": rng.normal(size=size)}).save(f"{name}.parquet")
+    command("merge", "a.parquet", "b.parquet", "-o", "both.parquet")
+    _, text = command("merge", "both.parquet", "--minus", "a.parquet", "-o", "both.parquet")
+    assert text.startswith("70 rows")
+    status, text = command("merge", "both.parquet", "--minus", "a.parquet", "-o", "both.parquet")
+    assert status == 1 and "not among the batches" in text
