@@ -11,7 +11,7 @@ import pandas as pd
 
 import suffice as sf
 
-POLICIES = 100_000
+POLICIES = 60_000
 
 
 def policies(year: int) -> pd.DataFrame:
@@ -31,14 +31,14 @@ def analyse(past: Path, recent: Path, book: Path) -> None:
     terms = {"smooth": f"s(age) + {rest}", "straight": f"age + {rest}"}
     fits = {n: sf.fit(f"claims ~ {t}", past, family="poisson", seed=1) for n, t in terms.items()}
     ranks = sf.compare(fits, data=recent)
-    frequency = fits[chosen := ranks.index[0]]
-    print(ranks, frequency.validate(recent), sep="\n\n")
+    frequency = fits[ranks.index[0]]
+    print(ranks.to_string(), frequency.validate(recent), sep="\n\n")
     print("\nRelativities of frequency:", frequency.effects(exp=True), sep="\n")
     print("\nClaims a year:", frequency.average(by="area", per="years"), sep="\n")
     print("\nNext year's claims:", frequency.total(book, by="area", kind="predictive"), sep="\n")
 
     # A Tweedie is a Poisson number of gamma amounts, so it gives the cost in one model.
-    cost = sf.fit(f"cost ~ {terms[chosen]}", past, family="tweedie", seed=2)
+    cost = sf.fit(f"cost ~ ns(age, df = 3) + {rest}", past, family="tweedie", power=1.33, seed=2)
     print("\n", cost.validate(recent, bins=5), sep="")
     print("\nPure premiums:", cost.predict(book, keep="policy").head(), sep="\n")
     expected = cost.total(book).loc["cost", "mean"]

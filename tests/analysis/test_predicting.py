@@ -189,3 +189,16 @@ def test_a_new_pair_of_known_levels_is_new():
 def test_refusals(name, new, options, error, words):
     with pytest.raises(error, match=words):
         fitted(name).predict(new, **options)
+
+
+@pytest.mark.slow
+def test_a_smooth_is_summarised_by_its_moments_where_its_sum_is_normal():
+    rng = np.random.default_rng(0)
+    t = pd.DataFrame({"x": rng.uniform(0, 4, 40_000).round(1)})
+    fit = sf.fit("y ~ s(x)", t.assign(y=rng.normal(np.sin(t["x"]))), seed=1)
+    new = pd.DataFrame({"x": np.linspace(0, 4, 2_500)})
+    found, drawn = fit.predict(new), fit.predict(new, draws=True).to_numpy()
+    gaps = (found["upper"] - np.quantile(drawn, 0.975, axis=1)) / drawn.std(axis=1)
+    # The draws' own quantile has an error of 0.05 sd. Rows that agree to the digit used them.
+    assert np.abs(gaps).max() < 0.2 and np.mean(np.abs(gaps) > 1e-9) > 0.5
+    assert_allclose(found["mean"], drawn.mean(axis=1), atol=1e-9)

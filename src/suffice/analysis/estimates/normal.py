@@ -4,7 +4,7 @@ A row's predictor is x'b, so its mean is x' E[b] and its variance x' cov(b) x. A
 of it has the same function of its quantiles, and a mean and an sd by Gauss-Hermite quadrature.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import combinations_with_replacement
 from statistics import NormalDist
@@ -25,6 +25,7 @@ _FEWEST_DRAWS = 1_000
 # At these, the end of a 95% interval moves by 0.07 sd: about its Monte Carlo error.
 _SKEWNESS, _KURTOSIS = 0.15, 0.5
 _NODES = 7
+_PROBES = 100  # Rows, spread evenly; and as many again, crowded among the least certain.
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +41,20 @@ def _is_normal(draws: Array) -> Array:
     squares = z * z
     skewness, kurtosis = np.mean(squares * z, axis=0), np.mean(squares * squares, axis=0)
     return np.asarray((np.abs(skewness) < _SKEWNESS) & (kurtosis < 3 + _KURTOSIS))
+
+
+def _widest_normal(variance: Array, rows: Array, draws_of: Callable[[Array], Array]) -> float:
+    """The variance up to which a sample of the rows have normal predictors.
+
+    A smooth's shrunk coefficients are not normal, but their sum is, wherever the data pin it down.
+    """
+    if not len(rows):
+        return -np.inf
+    ordered, count = rows[np.argsort(variance[rows])], len(rows)
+    ranks = np.r_[np.linspace(0, count - 1, _PROBES), count - np.geomspace(1, count, _PROBES)]
+    probes = ordered[np.unique(ranks.round().astype(np.intp))]
+    passed = np.logical_and.accumulate(_is_normal(draws_of(probes)))
+    return float(variance[probes[passed]].max(initial=-np.inf))
 
 
 class NormalSummary:
@@ -111,7 +126,15 @@ class NormalSummary:
         for a, b in combinations_with_replacement(range(len(places)), 2):
             variance += (1 + (a != b)) * values[a] * values[b] * covariance[places[a], places[b]]
         table, monotone = self._through(rows, mean, np.sqrt(variance.clip(min=0)), prob)
-        return table, sound & monotone & normal[own[:-1]].all()
+        if not normal[own[:-1]].all():
+
+            def draws_of(chosen: Array) -> Array:
+                parts = zip(places, values, strict=True)
+                levels = sum(self._gaps[:, at[chosen]] * value[chosen] for at, value in parts)
+                return np.asarray(self._gaps[:, own[:-1]] @ x[:, chosen] + levels)
+
+            sound &= variance <= _widest_normal(variance, np.flatnonzero(sound), draws_of)
+        return table, sound & monotone
 
     def _covariance(self, dense: list[int], centres: Array) -> Array:
         """Of the coefficients, and last of the dense part at its centre, so nothing cancels."""
