@@ -72,7 +72,10 @@ def policies(seed: int, rows: int) -> pa.Table:
     power, density, years = rng.gamma(9, 9, rows), rng.normal(size=rows), rng.uniform(0.1, 1, rows)
     eta = -2.5 + np.exp((18 - age) / 8) + np.sin(power / 60) / 2 + density / 10 + np.cos(region) / 5
     numbers = {"age": age, "power": power, "density": density, "years": years}
-    levels = {"region": np.char.add("R", region.astype(str)), "fuel": np.where(fuel < 0.5, "a", "b")}
+    levels = {
+        "region": np.char.add("R", region.astype(str)),
+        "fuel": np.where(fuel < 0.5, "a", "b"),
+    }
     return pa.table(numbers | levels | {"claims": rng.poisson(years * np.exp(eta))})
 
 

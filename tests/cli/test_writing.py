@@ -119,14 +119,22 @@ def test_a_saved_fit_keeps_ids_totals_and_validates(command, rng):
     fit = sf.fit("y ~ (1 | g)", "old.csv", family="poisson", chains=1, draws=200, seed=1)
     fit.save("fit.nc")
     rates = np.exp(fit.idata["posterior"]["Intercept"].values)
-    _, text = command("predict", "fit.nc", "new.csv", "--keep", "id", "--keep", "note", "--no-groups")
+    _, text = command(
+        "predict", "fit.nc", "new.csv", "--keep", "id", "--keep", "note", "--no-groups"
+    )
     assert text.startswith("id,note,mean,sd,lower,upper\n0200,'=1+1,")
     assert float(text.splitlines()[1].split(",")[2]) == pytest.approx(rates.mean())
     assert command("total", "fit.nc", "new.csv", "--by", "g", "-o", "totals.csv") == (0, "")
     expected = fit.predict(t[200:])["mean"].groupby(t["g"]).sum()
-    assert pd.read_csv("totals.csv", index_col="g")["mean"].tolist() == pytest.approx(expected.tolist())
+    assert pd.read_csv("totals.csv", index_col="g")["mean"].tolist() == pytest.approx(
+        expected.tolist()
+    )
     status, text = command("validate", "fit.nc", "new.csv")
-    assert status == 0 and f"elpd {fit.validate(t[201:]).elpd:.1f}" in text and "leaves out 1 row" in text
+    assert (
+        status == 0
+        and f"elpd {fit.validate(t[201:]).elpd:.1f}" in text
+        and "leaves out 1 row" in text
+    )
 
 
 def test_merge_takes_a_batch_out(command, rng):
