@@ -31,6 +31,7 @@ class Operation:
     batched: bool = False  # A kernel hands a whole plate of arguments to `evaluate`.
     series: Series | None = None  # Or to a native loop that sums this, or its derivative.
     order: Order = ()
+    linear: bool = False  # In its arguments after the first, so that rows can be summed through it.
 
     @property
     def on_floats(self) -> bool:
@@ -175,6 +176,7 @@ OPERATIONS: dict[str, Operation] = {
         None,
         lambda _, x, *n: [f.call("logistic_slope", x, *n), -f.softplus(-x), -f.softplus(x)],
         _logistic,
+        linear=True,
     ),
     "logistic_slope": Operation(
         None,
@@ -184,6 +186,7 @@ OPERATIONS: dict[str, Operation] = {
             -f.sigmoid(x),
         ],
         _logistic_slope,
+        linear=True,
     ),
     "logaddexp": Operation(np.logaddexp, _logaddexp_partials, _logaddexp),
     "ndtr": Operation(

@@ -6,6 +6,7 @@ from itertools import product
 
 from suffice.expr import functions as f
 from suffice.expr.nodes import ONE, ROWS, ZERO, Call, Const, Expr, Scatter, Sum, params_of, walk
+from suffice.expr.operations import OPERATIONS
 from suffice.expr.rewrites import bare, transform
 
 _RING = ("add", "sub", "neg", "mul")
@@ -79,7 +80,13 @@ def expanded[K](
 
     forms: dict[Expr, dict[K, Expr]] = {}
     for node in walk([expr], is_leaf):
+        terms: Iterable[tuple[K, Expr]]
         match node:
+            case Call(op, args) if (own := OPERATIONS[op]).linear and is_mixed(node):
+                assert own.partials is not None
+                parts = zip(args[1:], own.partials(node, *args)[1:], strict=True)
+                opened = f.add_all(arg * slope for arg, slope in parts)
+                terms = expanded(opened, is_mixed, terms_of, times).items()
             case _ if is_leaf(node):
                 terms = terms_of(node)
             case Call("add", (a, b)):

@@ -50,7 +50,7 @@ class Table:
         """Keep just these cells, which are sorted by their level of a plate, in runs of those."""
         index, before = self.levels[plate], dict(bindings.arrays)
         places, fillers = runs.lay_out(index, counts, bindings)
-        rows = np.append(cells, 0).take(places)
+        rows = np.pad(cells, (0, 1)).take(places)
         ends = {own: bindings.sizes[name] for name, own in self.levels.items()}
         for column in (column for column in self.columns if column is not index):
             bindings.arrays[column] = before[column].take(rows, axis=0)
