@@ -27,8 +27,25 @@ plugins:
 nav:
   - index.md
   - tutorial.md
-  - Models: [formulas.md, smooths.md, responses.md, survival.md, programs.md, families.md, coming-from.md]
-  - Data: [data.md, cells.md, dialects.md, collapsing.md, surrogate.md, groups.md]
-  - Results: [diagnostics.md, robust.md, analysis.md, checks.md, stan.md]
-  - Reference: [dist.md, limits.md, api.md, benchmarks.md]
-  - Contributing: [architecture.md, extending.md]
+  - Tasks:
+      - data.md
+      - groups.md
+      - smooths.md
+      - responses.md
+      - survival.md
+      - robust.md
+      - diagnostics.md
+      - checks.md
+      - analysis.md
+      - cells.md
+      - stan.md
+  - Reference:
+      - formulas.md
+      - families.md
+      - programs.md
+      - coming-from.md
+      - dialects.md
+      - dist.md
+      - limits.md
+      - api.md
+  - Explanation: [collapsing.md, surrogate.md, benchmarks.md, architecture.md, extending.md]
