@@ -98,6 +98,13 @@ def test_checks_report_the_rows_and_the_model(name):
         statistic = found.index[3][1]
         time, p = float(statistic.split()[-1]), Draws(fitted(name))
         y, means = y > time, ORACLES["weibull"].law(means, p["shape"]).sf(time)
+    if name == "asym_laplace":  # Only its quantile is to be believed.
+        row = found.loc["other = north", "below mu"]
+        below = y < Draws(fitted(name).unadjusted).eta(t)
+        assert_allclose(
+            [row["observed"], row["expected"]], [below[:, north].mean(), 0.6], atol=0.01
+        )
+        return
     if means.ndim == 3:
         statistic, y, means = 'share of "1"', y == 1, means[:, :, 1]
     if name == "average":  # It is checked as the count that it stands for.

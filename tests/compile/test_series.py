@@ -7,6 +7,7 @@ from compile.test_kernel import PROCESSORS
 from numpy.testing import assert_allclose
 
 from suffice.compile.kernel import Kernel, evaluate_natively
+from suffice.compile.series import summed_natively
 from suffice.expr import functions as f
 from suffice.expr.arrays import Bindings
 from suffice.expr.derivatives import differentiable, gradient
@@ -76,9 +77,11 @@ def test_values_and_slopes(name):
             exact, step = np.array([mp.mpf(x) for x in point]), mp.mpf(1e-8) * direction
             ahead, behind = oracle(*exact + step), oracle(*exact - step)
         got, slopes = kernel(point[None])
-        in_numpy = Bindings().evaluate(value, dict(zip(params, point[:, None], strict=True)))
-        expected = float((ahead + behind) / 2)
-        assert_allclose([got.item(), in_numpy.item()], expected, 1e-11, 1e-11, err_msg=str(point))
+        given = dict(zip(params, point[:, None], strict=True))
+        ways = Bindings(), Bindings(summing=summed_natively)
+        in_numpy = [bindings.evaluate(value, given).item() for bindings in ways]
+        found = [got.item(), *in_numpy]
+        assert_allclose(found, float((ahead + behind) / 2), 1e-11, 1e-11, err_msg=str(point))
         # A tail's slopes in its shape are differences, good to about 1e-9.
         slope = float((ahead - behind) / 2e-8)
         assert_allclose(slopes[0] @ direction, slope, 2e-7, 1e-8, err_msg=str(point))

@@ -4,9 +4,12 @@ import ctypes
 import re
 from dataclasses import dataclass
 from functools import cache, lru_cache
+from threading import Lock
 from typing import Any
 
 import llvmlite.binding as llvm
+
+compiling = Lock()  # Threads that want one kernel would each miss the caches, and compile it.
 
 _POINTER = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)

@@ -4,7 +4,6 @@ import ctypes
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import accumulate
-from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -21,8 +20,6 @@ SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_uint64, *[ctypes.c_void_p]
 _SMALL_PLATE = 24  # Up to this size a plain loop runs as fast, and compiles faster.
 _LANE_COPIES_UP_TO = 512  # Levels for which each lane gets its own sums, to break their chain.
 _VECTOR = 8  # Buffers are padded to the widest vector, with room for the position past the end.
-
-_compiling = Lock()  # Threads that want one kernel would each miss the caches, and compile it.
 
 
 def _padded(size: int, unit: int = _VECTOR) -> int:
@@ -84,7 +81,7 @@ class Kernel:
         small = -1 if results else _SMALL_PLATE  # A function is bound to parts of every size.
         self._widths = {p: processor.width if p and n > small else 1 for p, n in sizes.items()}
         widths = tuple(self._widths.items())
-        with _compiling:
+        with jit.compiling:
             module = module_for(density, tuple(dense), tuple(others), widths, results)
             self._engine = jit.load(module.text, processor)
         self.address: int = self._engine.get_function_address("density")
@@ -191,8 +188,7 @@ class Kernel:
                 return int(ctypes.cast(self._callbacks[-1], ctypes.c_void_p).value or 0)
             case "series", tuple(ops) if series := OPERATIONS[ops[0]].series:
                 orders = tuple(OPERATIONS[op].order for op in ops)
-                with _compiling:
-                    return series_address(series, orders, self._processor)
+                return series_address(series, orders, self._processor)
             case "whitened gradient", _:
                 return self._reserve(_padded(self.dense, PANEL))
         return self._held[slot].ctypes.data if slot in self._held else self._words.get(slot, 0)

@@ -3,12 +3,16 @@
 It packs the rows that need a sum into full vectors, so the others cost only a comparison.
 """
 
+import ctypes
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
+import numpy as np
+
 from suffice.compile import jit
 from suffice.compile.instructions import PRIMITIVES, Function, Lanes
+from suffice.expr.arrays import Array
 from suffice.expr.nodes import Call, Const, Expr, walk
 from suffice.expr.rewrites import expand
 from suffice.expr.series import Order, Series
@@ -112,4 +116,17 @@ def _engine(series: Series, orders: tuple[Order, ...], processor: jit.Processor)
 
 def series_address(series: Series, orders: tuple[Order, ...], processor: jit.Processor) -> int:
     """Of a C function (size, *results, *arguments), which lasts as long as the process."""
-    return int(_engine(series, orders, processor).get_function_address("series"))
+    with jit.compiling:
+        return int(_engine(series, orders, processor).get_function_address("series"))
+
+
+def summed_natively(series: Series, order: Order, args: list[Array]) -> Array:
+    shape = np.broadcast_shapes(*(x.shape for x in args))
+    arrays = [
+        np.empty(shape),
+        *(np.ascontiguousarray(np.broadcast_to(x, shape), float) for x in args),
+    ]
+    signature = ctypes.CFUNCTYPE(None, ctypes.c_int64, *[ctypes.c_void_p] * len(arrays))
+    function = signature(series_address(series, (order,), jit.host()))
+    function(arrays[0].size, *(x.ctypes.data for x in arrays))
+    return arrays[0]

@@ -4,7 +4,7 @@ A value's last axis is its plate (of length 1 for a scalar). Any axes before it 
 """
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -26,9 +26,29 @@ from suffice.expr.nodes import (
     walk,
 )
 from suffice.expr.operations import OPERATIONS
-from suffice.expr.summation import Summation, summation
+from suffice.expr.series import Order, Series
+from suffice.expr.summation import summation
 
 type Array = NDArray[Any]
+
+
+def _summed(series: Series, order: Order, args: list[Array]) -> Array:
+    """Each element leaves the loop when its own terms have died away."""
+    loop, args = summation(series, (order,)), list(np.broadcast_arrays(*args))
+    result, places = np.zeros(args[0].size), np.flatnonzero(args[0] > 0)
+    known = {node: x.ravel()[places] for node, x in zip(loop.arguments, args, strict=True)}
+    exprs = loop.start
+    while len(places):
+        state = Bindings({None: 1, ROWS: len(places)}).evaluate_all(exprs, known)
+        state = [np.broadcast_to(x, len(places)) for x in state]
+        known |= zip(loop.state, state, strict=True)
+        if (done := state[0] == 0).any():
+            final = {node: known[node][done] for node in loop.state}
+            bindings = Bindings({None: 1, ROWS: int(done.sum())})
+            result[places[done]] = bindings.evaluate(loop.results[0], final)
+            places, known = places[~done], {node: x[~done] for node, x in known.items()}
+        exprs = loop.following
+    return result.reshape(args[0].shape)
 
 
 @dataclass
@@ -38,6 +58,8 @@ class Bindings:
     sizes: dict[str | None, int] = field(default_factory=lambda: {None: 1})
     arrays: dict[Expr, Array] = field(default_factory=dict)
     meanings: dict[Expr, tuple[str, str]] = field(default_factory=dict)  # A name, and a sentence.
+    # Whoever has many series to sum can give a quicker way, which takes time to compile.
+    summing: Callable[[Series, Order, list[Array]], Array] = _summed
 
     def plate(self, name: str, size: int) -> str:
         """A new plate, whose name starts with `name`."""
@@ -98,7 +120,7 @@ class Bindings:
                 given = {Param(str(i), node.plate): arg for i, arg in enumerate(args)}
                 return self.evaluate(definition(*given), given)
             case Call(op) if (series := OPERATIONS[op].series) is not None:
-                return _summed(summation(series, (OPERATIONS[op].order,)), args)
+                return self.summing(series, OPERATIONS[op].order, args)
             case Gather(value):
                 source = self._broadcast(args[0], value.plate)
                 padded = np.concatenate([source, np.zeros((*source.shape[:-1], 1))], axis=-1)
@@ -119,22 +141,3 @@ class Bindings:
                     self._broadcast(args[0], over) @ (weights if transposed else weights.T)
                 )
         raise KeyError(f"no value for {node!r}")
-
-
-def _summed(loop: Summation, args: list[Array]) -> Array:
-    """Each element leaves the loop when its own terms have died away."""
-    args = list(np.broadcast_arrays(*args))
-    result, places = np.zeros(args[0].size), np.flatnonzero(args[0] > 0)
-    known = {node: x.ravel()[places] for node, x in zip(loop.arguments, args, strict=True)}
-    exprs = loop.start
-    while len(places):
-        state = Bindings({None: 1, ROWS: len(places)}).evaluate_all(exprs, known)
-        state = [np.broadcast_to(x, len(places)) for x in state]
-        known |= zip(loop.state, state, strict=True)
-        if (done := state[0] == 0).any():
-            final = {node: known[node][done] for node in loop.state}
-            bindings = Bindings({None: 1, ROWS: int(done.sum())})
-            result[places[done]] = bindings.evaluate(loop.results[0], final)
-            places, known = places[~done], {node: x[~done] for node, x in known.items()}
-        exprs = loop.following
-    return result.reshape(args[0].shape)

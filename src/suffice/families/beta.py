@@ -7,7 +7,7 @@ from numpy.random import Generator
 from suffice.expr import functions as f
 from suffice.expr import tails
 from suffice.expr.arrays import Array
-from suffice.expr.nodes import ONE, Expr
+from suffice.expr.nodes import ONE, Call, Expr
 from suffice.families.distribution import COUNT, Distribution, Piece, Values
 from suffice.families.domains import FRACTION, POSITIVE
 from suffice.families.in_stan import Named
@@ -49,6 +49,9 @@ class Beta(Distribution):
         return tails.log_beta_tail(self.a, self.b, f.log(y) - f.log(1 - y), upper)
 
     def mean(self) -> Expr:
+        match self.a:
+            case Call("mul", (mu, phi)) if self.b is (1 - mu) * phi:
+                return mu
         return self.a / (self.a + self.b)
 
     def variance(self) -> Expr:

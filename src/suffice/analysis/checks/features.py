@@ -12,6 +12,7 @@ from suffice.expr import functions as f
 from suffice.expr.arrays import Array
 from suffice.expr.nodes import ONE, ZERO, Const, Expr
 from suffice.families.distribution import Distribution
+from suffice.families.truncation import log_tail
 from suffice.model.model import Observation
 
 TAIL_SDS = 3
@@ -81,6 +82,13 @@ def _beyond_zero(law: Distribution) -> list[Statistic]:
     return [Statistic(NON_ZERO, squares, (centre,), expected, is_share=False, dpars=SPREADS)]
 
 
+def _below(law: Distribution, mu: Expr) -> Statistic:
+    """A likelihood that stands for a loss claims nothing more."""
+    share = f.exp(log_tail(law, mu, upper=False))
+    rows = "lie below mu"
+    return Statistic("below mu", lambda y, m: 1.0 * (y < m[mu]), (mu,), share, rows=rows)
+
+
 def statistics_of(observed: Observation) -> list[Statistic]:
     law = observed.distribution
     if labels := responses.categories(observed):
@@ -88,6 +96,8 @@ def statistics_of(observed: Observation) -> list[Statistic]:
         return [
             _equal_to(f'share of "{x}"', k, p, f'are "{x}"') for k, (x, p) in enumerate(chances)
         ]
+    if observed.working:
+        return [_below(law, law.named_arguments()["mu"])]
     mean, variance, found = law.mean(), law.variance(), []
     if law.discrete and law.bounds() == (ZERO, ONE):  # Its mean decides all the rest.
         return [Statistic("mean", lambda y, _: y + 0.0, expected=mean)]

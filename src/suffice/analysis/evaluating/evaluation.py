@@ -12,6 +12,7 @@ from suffice.analysis.evaluating.draws import Draws, require_inside
 from suffice.analysis.evaluating.forecasts import along_series
 from suffice.collapsing.codes import combine
 from suffice.collapsing.keys import is_op
+from suffice.compile.series import summed_natively
 from suffice.errors import ModelError
 from suffice.expr.arrays import Array, Bindings
 from suffice.expr.nodes import ROWS, Call, Expr, Gather, Param, params_of, walk
@@ -101,6 +102,7 @@ class Evaluation:
     def __init__(self, exprs: Sequence[Expr], block: RowValues, draws: Draws) -> None:
         self.block, self.draws, self._series = block, draws, draws.origin.parameters.series
         self._bindings = draws.origin.bindings.copy()
+        self._bindings.summing = summed_natively
         rows = np.arange(block.size)
         self._every = _Pool(self._bindings.plate("rows", block.size), rows, rows)
         self._pools: dict[Expr, _Pool] = {}
