@@ -1,167 +1,143 @@
-"""Random models, to find the shapes on which a fit is slow, beside glum's point estimate.
+"""Random models, to find the shapes on which a fit or an analysis is slow, beside glum.
 
 Run: python benchmarks/random_models.py [SEED [COUNT]]. Given a seed, it leaves the page alone.
 """
 
 import multiprocessing
+import subprocess
 import sys
 import tempfile
 import warnings
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from queue import Empty
 
 import numpy as np
 import pandas as pd
 from page import figure, publish, table
-from scipy.special import expit
+from random_tables import TERMS, Case, draw, rows_of
 from timing import timed
 
 import suffice as sf
 
-IN_GLUM = {"gaussian": "normal", "bernoulli": "binomial", "poisson": "poisson", "gamma": "gamma"}
-MOST_VALUES = 30_000_000
-PATIENCE = 60  # Seconds.
-
-
-@dataclass(frozen=True)
-class Case:
-    seed: int
-    family: str
-    rows: int
-    numbers: int
-    factors: tuple[int, ...]
-    splines: int
-    extras: tuple[str, ...]
-    source: str
-
-    def __str__(self) -> str:
-        parts = [self.family, f"{self.rows:,} rows", f"{self.numbers} numbers"]
-        parts += [f"factors of {'+'.join(map(str, self.factors))}"] if self.factors else []
-        parts += [f"{self.splines} splines"] if self.splines else []
-        return ", ".join([*parts, *self.extras, self.source])
-
-
-def draw(seed: int) -> Case:
-    rng = np.random.default_rng(seed)
-
-    def between(low: float, high: float) -> int:
-        return round(np.exp(rng.uniform(np.log(low), np.log(high))))
-
-    family = str(rng.choice([*IN_GLUM, "negbinomial"]))
-    numbers, factors = between(1, 300), tuple(between(2, 500) for _ in range(rng.integers(9)))
-    rows = between(max(1e3, 20 * (numbers + sum(factors))), 1e7)
-    rows = min(rows, MOST_VALUES // (numbers + len(factors)))
-    extras = ["sorted", "weights", *(["interaction"] if factors else [])]
-    extras += {"poisson": ["offset"], "gaussian": ["sigma formula"]}.get(family, [])
-    chosen = tuple(extra for extra in extras if rng.random() < 0.25)
-    splines, source = (
-        min(int(rng.choice([0, 0, 1, 3])), numbers),
-        rng.choice(["pandas", "parquet", "csv"]),
-    )
-    return Case(seed, family, rows, numbers, factors, splines, chosen, str(source))
-
-
-def rows_of(case: Case) -> pd.DataFrame:
-    rng, size = np.random.default_rng(case.seed), case.rows
-    rows = pd.DataFrame(rng.normal(size=(size, case.numbers)).round(4)).add_prefix("x")
-    eta = rows.to_numpy() @ rng.normal(0, 0.5 / np.sqrt(case.numbers), case.numbers) - 0.5
-    columns = {"w": rng.integers(1, 4, size), "e": rng.uniform(0.2, 1, size).round(2)}
-    for k, levels in enumerate(case.factors):
-        shares = rng.lognormal(0, 1, levels)
-        codes = rng.choice(levels, size, p=shares / shares.sum())
-        columns[f"g{k}"] = pd.Categorical.from_codes(codes, [f"L{j}" for j in range(levels)])
-        eta += rng.normal(0, 0.2, levels)[codes]
-    mean = np.exp(eta) * (columns["e"] if "offset" in case.extras else 1)
-    columns["y"] = {
-        "gaussian": lambda: rng.normal(eta),
-        "bernoulli": lambda: rng.binomial(1, expit(eta)),
-        "poisson": lambda: rng.poisson(mean),
-        "gamma": lambda: rng.gamma(2, mean / 2),
-        "negbinomial": lambda: rng.negative_binomial(2, 2 / (2 + mean)),
-    }[case.family]()
-    rows = rows.join(pd.DataFrame(columns))
-    return rows.sort_values("x0", ignore_index=True) if "sorted" in case.extras else rows
-
-
-def terms_of(case: Case, spline: str) -> str:
-    terms = [spline.format(k) if k < case.splines else f"x{k}" for k in range(case.numbers)]
-    terms += [f"g{k}" for k in range(len(case.factors))]
-    if "interaction" in case.extras:
-        terms.append(f"x{case.numbers - 1}:g{int(np.argmin(case.factors))}")
-    return " + ".join(terms)
-
-
-def read(case: Case, path: Path) -> pd.DataFrame:
-    if case.source != "csv":
-        return pd.read_parquet(path)
-    return pd.read_csv(path, dtype={f"g{k}": "category" for k in range(len(case.factors))})
+PATIENCE = 60  # Seconds, for each step.
+NEW_ROWS = 100_000
+FIT, COMMAND, PEER = "fit", "command", "glum"
 
 
 def in_glum(case: Case, rows: pd.DataFrame, path: Path) -> None:
+    """A family that it lacks is fitted as a gaussian, which gives a yardstick for the design."""
     from glum import GeneralizedLinearRegressor
 
-    rows = rows if case.source == "pandas" else read(case, path)
+    if case.source == "csv":
+        rows = pd.read_csv(path, dtype={f"g{k}": "category" for k in range(len(case.factors))})
+    elif case.source == "parquet":
+        rows = pd.read_parquet(path)
     given = {"sample_weight": rows["w"]} if "weights" in case.extras else {}
     given |= {"offset": np.log(rows["e"])} if "offset" in case.extras else {}
-    family = IN_GLUM.get(case.family, "negative.binomial(0.5)")
-    formula = "y ~ " + terms_of(case, "bs(x{}, df=5)")
+    family, formula = case.kind.in_glum or "normal", f"y ~ {case.terms(in_glum=True)}"
     GeneralizedLinearRegressor(family=family, alpha=0, drop_first=True, formula=formula).fit(
         rows, **given
     )
 
 
-def ours(case: Case, data: object) -> sf.Fit:
-    left = "y | weights(w)" if "weights" in case.extras else "y"
-    offset = " + offset(log(e))" if "offset" in case.extras else ""
-    options = {"sigma": "~ x0"} if "sigma formula" in case.extras else {}
-    text = f"{left} ~ {terms_of(case, 'bs(x{}, df = 5)')}{offset}"
-    return sf.fit(text, data, family=case.family, seed=1, **options)
+def by_command(case: Case, path: Path) -> None:
+    flags = [f"--{name}={value}" for name, value in case.options.items()]
+    words = [sys.executable, "-m", "suffice", "fit", case.formula, str(path), "--seed=1", *flags]
+    done = subprocess.run(words, capture_output=True, text=True, timeout=PATIENCE, check=False)
+    if done.returncode and not done.stdout:  # A fit that fails a diagnostic is still printed.
+        raise RuntimeError(done.stderr)
 
 
-def measure(case: Case, results: "multiprocessing.Queue[object]") -> None:
+def analyses(case: Case, fit: sf.Fit, new: pd.DataFrame, folder: Path) -> dict[str, Callable]:
+    by = f"g{int(np.argmin(case.factors))}" if case.factors else None
+    return {
+        "predict": lambda: fit.predict(new),
+        "save": lambda: fit.save(folder / "fit.nc"),
+        "effects": fit.effects,
+        "average": lambda: fit.average(by),
+        **({"contrast": lambda: fit.contrast(by)} if by else {}),
+        "slopes": lambda: fit.slopes("x0"),
+        "total": lambda: fit.total(new, kind="predictive"),
+        "check": fit.check,
+        "loo": fit.loo,
+        "validate": lambda: fit.validate(new),
+        "report": lambda: fit.report(folder / "fit.html"),
+    }
+
+
+def measure(case: Case, folder: Path, results: "multiprocessing.Queue[object]") -> None:
+    """It sends each step's name as that starts, and then its seconds."""
     warnings.simplefilter("ignore")
     rows, warm = rows_of(case), Case(0, "poisson", 500, 1, (2,), 1, (), "pandas")
-    ours(warm, rows_of(warm))
+    sf.fit(warm.formula, rows_of(warm), seed=1, **warm.options)
     in_glum(warm, rows_of(warm), Path())
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder) / f"rows.{case.source}"
-        if case.source != "pandas":
-            getattr(rows, f"to_{case.source}")(path, index=False)
+    path = folder / ("rows.csv" if case.source == "csv" else "rows.parquet")
+    getattr(rows, f"to_{path.suffix[1:]}")(path, index=False)
+
+    def step[T](name: str, work: Callable[[], T], *refusals: type[Exception]) -> T | None:
+        results.put(name)
         try:
-            results.put(timed(in_glum, case, rows, path)[0])
-        except (np.linalg.LinAlgError, ValueError):
-            results.put(np.nan)
-        seconds, fit = timed(ours, case, rows if case.source == "pandas" else path)
-        predicted = timed(fit.predict, rows[:100_000])[0]
-        results.put((seconds, predicted, f"{len(fit.cells):,} {fit.cells.strategy}"))
+            seconds, result = timed(work)
+        except refusals as error:
+            print(f"  {name}: {error}"[:300], flush=True)
+            seconds, result = np.nan, None
+        results.put(seconds)
+        return result
+
+    step(PEER, lambda: in_glum(case, rows, path), np.linalg.LinAlgError, ValueError)
+    data, refusals = rows if case.source == "pandas" else path, (sf.ModelError, sf.DataError)
+    if fit := step(FIT, lambda: sf.fit(case.formula, data, seed=1, **case.options), *refusals):
+        step(COMMAND, lambda: by_command(case, path), subprocess.TimeoutExpired)
+        for name, work in analyses(case, fit, rows[:NEW_ROWS], folder).items():
+            step(name, work, *refusals)
+    results.put(None)
+
+
+def timings(case: Case) -> Iterator[tuple[str, float]]:
+    """A step that runs out of time takes for ever, and is the last."""
+    context = multiprocessing.get_context("spawn")
+    with tempfile.TemporaryDirectory() as folder:
+        results = context.Queue()
+        child = context.Process(target=measure, args=(case, Path(folder), results))
+        child.start()
+        name = "making the table"
+        try:
+            while name := results.get(timeout=5 * PATIENCE):
+                yield name, results.get(timeout=PATIENCE + 2)
+        except Empty:
+            if child.exitcode:
+                raise SystemExit(f"{case.seed} failed in {name}: {case}") from None
+            yield name, np.inf
+        finally:
+            child.kill()
+            child.join()
+
+
+def shown(seconds: float | None) -> str:
+    if seconds is None or np.isnan(seconds):
+        return "" if seconds is None else "fails"
+    return f"over {PATIENCE} s" if np.isinf(seconds) else f"{figure(seconds)} s"
 
 
 def run(case: Case) -> tuple[float, list[str]]:
-    context = multiprocessing.get_context("spawn")
-    child = context.Process(target=measure, args=(case, results := context.Queue()))
-    child.start()
-    peer = results.get()
-    child.join(PATIENCE)
-    try:
-        seconds, predicted, cells = results.get(timeout=1)
-        own = [f"{figure(seconds)} s", cells, f"{figure(predicted)} s"]
-    except Empty:
-        if child.exitcode:
-            raise SystemExit(f"{case.seed} failed: {case}") from None
-        seconds, own = PATIENCE, [f"over {PATIENCE} s", "", ""]
-    child.kill()
-    child.join()
-    line = [str(case), "fails" if np.isnan(peer) else f"{figure(peer)} s", *own]
-    print(case.seed, *line, sep=" | ", flush=True)
-    return seconds / (5 * np.nan_to_num(peer) + 1), line
+    times = dict(timings(case))
+    print(case.seed, case, *(f"{k} {shown(x)}" for k, x in times.items()), sep=" | ", flush=True)
+    peer, own, command = (times.pop(name, None) for name in (PEER, FIT, COMMAND))
+    worst = max(times, key=lambda name: np.nan_to_num(times[name], nan=np.inf), default=None)
+    unlike = any(x in TERMS or x.endswith(" formula") for x in case.extras)
+    nearest = " (nearest)" if unlike or not case.kind.in_glum else ""
+    line = [str(case), shown(peer) + nearest, shown(own), shown(command)]
+    seconds = PATIENCE if own is None or not np.isfinite(own) else own
+    ratio = seconds / (5 * np.nan_to_num(peer or 0, posinf=PATIENCE) + 1)
+    return ratio, [*line, f"{worst}, {shown(times[worst])}" if worst else ""]
 
 
 if __name__ == "__main__":
     first, count = map(int, [*sys.argv[1:], *["1000", "24"][len(sys.argv) - 1 :]])
     found = sorted((run(draw(seed)) for seed in range(first, first + count)), reverse=True)
     within = sum(ratio <= 1 for ratio, _ in found)
-    header = "Model", "glum", "`sf.fit`", "Cells", "Predicting 1e5 rows"
+    header = "Model", "glum", "`sf.fit`", "`suffice fit`", "Slowest analysis"
     text = (
         f"{within} of {count} take at most 5 times glum plus 1 s. The five worst by that measure:"
     )

@@ -92,6 +92,7 @@ def test_a_syntax_error_has_a_caret_under_its_place(text, column):
         ("visits ~ hsgp(x)", {}, r"hsgp\(\) is not supported.*gp\("),
         ("visits ~ s(x):group", {}, r"s\(\) must be a term of its own"),
         ("visits | mi() ~ x", {}, r"mi\(\) is not supported.*coalesce"),
+        ("bf(visits ~ x)", {}, "One text holds one formula"),
         ("visits ~ cs(x)", {}, "sratio.*alone, as x"),
         ("dose ~ cs(x)", {"family": "cumulative"}, "cross.*sratio"),
         ("dose ~ cs(x):group", {"family": "acat"}, r"cs\(\) must be a term of its own"),

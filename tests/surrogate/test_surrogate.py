@@ -118,6 +118,14 @@ HARD = {
 }
 
 
+@pytest.mark.parametrize("size", [1_500, N])
+def test_a_kink_leaves_group_effects_a_geometry(size):
+    table = ROWS.assign(y=ETA + EFFECT[0] + RNG2.normal(size=N))[:size].query("s < 75")
+    options = {"family": "asym_laplace", "quantile": 0.7, "draws": 150, "warmup": 200, "chains": 1}
+    fit = sf.fit("y ~ x + (1 | s)", table, seed=1, robust=False, **options)
+    assert fit.run.stats["n_steps"].mean() < 64
+
+
 def in_order(strata_first):
     def fit(model, table, **options):
         with pytest.MonkeyPatch.context() as patch:

@@ -134,6 +134,17 @@ OPERATIONS: dict[str, Operation] = {
     ),
     "sqrt": _smooth(np.sqrt, lambda out, x: 0.5 / out),
     "abs": _smooth(np.abs, lambda _, x: f.call("sign", x)),
+    # |x|, with the curvature that it would have if rounded off over a width, for a sampler's
+    # geometry. Its value and slope are exact.
+    "kink": Operation(
+        None, lambda _, x, width: [f.call("kink slope", x, width), 0.0], lambda x, _: f.absolute(x)
+    ),
+    "kink slope": Operation(
+        None,
+        lambda _, x, width: [width**2 / f.sqrt(x * x + width**2) ** 3, 0.0],
+        lambda x, _: f.call("sign", x),
+        in_sql=False,
+    ),
     "exp": _smooth(np.exp, lambda out, x: out),
     "expm1": _smooth(np.expm1, lambda _, x: f.exp(x)),
     "log": _smooth(np.log, lambda _, x: 1 / x),

@@ -7,7 +7,7 @@ from numpy.random import Generator
 
 from suffice.expr import functions as f
 from suffice.expr.arrays import Array
-from suffice.expr.nodes import Expr, const
+from suffice.expr.nodes import ZERO, Expr, const
 from suffice.families.distribution import Altered, Distribution, Piece, Requirement, Values, summed
 from suffice.families.truncation import Truncated, log_between, log_tail
 
@@ -31,8 +31,11 @@ class Censored(Altered):
 
     def log_density(self, y: Expr) -> Expr:
         density = self.inner.log_density(y)
-        for code, mass in self._censored(y).items():
-            density = f.where(f.equal(self.code, code), mass, density)
+        for code in self._censored(y):
+            chosen = f.equal(self.code, code)
+            # Both sides of a choice are computed. At a bound of 0, a tail costs nothing.
+            limit = f.where(chosen, y, 0.0) if self.inner.bounds()[0] is ZERO else y
+            density = f.where(chosen, self._censored(limit)[code], density)
         return density
 
     def pieces(self, y: Expr) -> list[Piece]:

@@ -16,6 +16,7 @@ from suffice.families.domains import NONNEGATIVE, POSITIVE, REAL, Domain
 from suffice.families.in_stan import Named
 
 COUNT = f.total(ONE)
+_KINK_WIDTH = 0.3  # Of a standard residual: enough rows lie within it to measure their density.
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,7 +106,10 @@ class Distribution:
         raise NotImplementedError
 
     def pieces(self, y: Expr) -> list[Piece]:
-        return [Piece(summed(self.log_density(y)))]
+        density = self.log_density(y)
+        if z := self.residual(y):  # Group effects are sampled in a geometry that needs a curvature.
+            density = substitute(density, {f.absolute(z): f.call("kink", z, _KINK_WIDTH)})
+        return [Piece(summed(density))]
 
     def draw(self, rng: Generator, value: Values) -> Array:
         raise NotImplementedError

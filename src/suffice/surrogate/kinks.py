@@ -8,15 +8,16 @@ moves across can be pooled by side, with no loss, and only a thin band about the
 import math
 from collections.abc import Iterator, Mapping
 from copy import copy
+from dataclasses import replace
 
 import numpy as np
 
+from suffice.collapsing.keys import is_op
 from suffice.collapsing.layout import Layout
 from suffice.expr import functions as f
 from suffice.expr.arrays import Array
-from suffice.expr.derivatives import differentiable
 from suffice.expr.nodes import Expr, walk
-from suffice.expr.rewrites import substitute
+from suffice.expr.rewrites import substitute, transform
 from suffice.surrogate.expansion import Expansion, Fineness, Point
 from suffice.surrogate.keyless import HeldCells, Keyless
 from suffice.surrogate.predictors import Predictors
@@ -29,6 +30,9 @@ _FEW = 100  # A level with fewer rows has too few near the kink to tell that sd.
 def held_cells(layout: Layout, natural: Mapping[Expr, Expr]) -> HeldCells:
     predictors = Predictors(layout, natural)
     residual = predictors.residual
+    (predictors.density,) = transform(
+        [predictors.density], lambda node: f.absolute(node.args[0]) if is_op(node, "kink") else None
+    )
     if residual is not None and f.absolute(residual) in walk([predictors.density]):
         return Kinked(predictors, residual)
     return HeldCells(predictors)
@@ -38,12 +42,14 @@ class Kinked(HeldCells):
     def __init__(self, predictors: Predictors, residual: Expr) -> None:
         super().__init__(predictors)
         width = _ROUNDING * math.sqrt(predictors.width / predictors.layout.weights().sum())
-        rounded, smooth = f.sqrt(residual**2 + width**2), copy(predictors)
-        (smooth.density,) = differentiable(
-            [substitute(predictors.density, {f.absolute(residual): rounded})]
-        )
-        smooth.residual = None
-        self._rounded = HeldCells(smooth)
+
+        def with_kink(kink: Expr) -> Predictors:
+            own = copy(predictors)
+            own.density, own.residual = substitute(own.density, {f.absolute(residual): kink}), None
+            return own
+
+        self._rounded = HeldCells(with_kink(f.sqrt(residual**2 + width**2)))
+        self._sampled = with_kink(f.call("kink", residual, width))
 
     def pilot(self, unimodal: bool) -> Expansion | None:
         return self._rounded.pilot(unimodal=False)
@@ -54,7 +60,9 @@ class Kinked(HeldCells):
     def finish(
         self, expansion: Keyless, mode: Point, fineness: Fineness, probes: Point
     ) -> Expansion:
-        return super().finish(self._quadratic(mode, settled=True), mode, fineness, probes)
+        made = super().finish(self._quadratic(mode, settled=True), mode, fineness, probes)
+        assert isinstance(made, Keyless)
+        return replace(made, predictors=self._sampled)
 
     def _bins(self, point: Point, groups: int) -> Array:
         return 1 * (self._residuals(point[self.node]) > 0)
@@ -67,4 +75,6 @@ class Kinked(HeldCells):
         distances = np.abs(centre) / np.sqrt(squares / len(probes[self.node]))
         for levels in self.predictors.groupings:
             distances[np.bincount(levels, self.layout.weights())[levels] < _FEW] = 0
-        return (np.flatnonzero(~(distances > band)) for band in _BANDS)
+        # Group effects are certified by slopes, which jump for any row that crosses.
+        grouped = any(block.grouped for block in self.layout.model.blocks)
+        return (np.flatnonzero(~(distances > band)) for band in _BANDS[grouped:])
