@@ -18,7 +18,7 @@ from suffice.expr import functions as f
 from suffice.expr.arrays import Array
 from suffice.expr.nodes import Expr, walk
 from suffice.expr.rewrites import substitute, transform
-from suffice.surrogate.expansion import Expansion, Fineness, Point
+from suffice.surrogate.expansion import LADDER, Expansion, Fineness, Point
 from suffice.surrogate.keyless import HeldCells, Keyless
 from suffice.surrogate.predictors import Predictors
 
@@ -77,4 +77,5 @@ class Kinked(HeldCells):
             distances[np.bincount(levels, self.layout.weights())[levels] < _FEW] = 0
         # Group effects are certified by slopes, which jump for any row that crosses.
         grouped = any(block.grouped for block in self.layout.model.blocks)
-        return (np.flatnonzero(~(distances > band)) for band in _BANDS[grouped:])
+        first = max(LADDER.index(fineness), grouped)
+        return (np.flatnonzero(~(distances > band)) for band in _BANDS[first:])

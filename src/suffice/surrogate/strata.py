@@ -17,7 +17,7 @@ from suffice.engines.source import Source
 from suffice.errors import listing
 from suffice.expr import functions as f
 from suffice.expr.arrays import Array, Bindings
-from suffice.expr.nodes import FALSE, ONE, ZERO, Expr, Param, Sum
+from suffice.expr.nodes import FALSE, ONE, ZERO, Expr, Param, Sum, walk
 from suffice.expr.rewrites import transform
 from suffice.expr.separation import is_row_data, without_constants
 from suffice.expr.text import show
@@ -210,6 +210,9 @@ class Strata:
     def __init__(self, layout: Layout, source: Source) -> None:
         if len(layout.cells) > max(layout.cells.rows / 6, 1):
             raise NotApplicable("its factors alone leave nearly a cell for each row")
+        for law, y in ((o.distribution, o.y) for o in layout.model.observations):
+            if (z := law.residual(y)) and f.absolute(z) in walk([law.log_density(y)]):
+                raise NotApplicable("its density has a kink, which strata would average away")
         self.layout, self.frame = layout, Frame(layout)
         self.passes = Passes(self.frame, source)
         self.coordinates: Mapping[Param, Expr] = _coordinates(self.frame)
