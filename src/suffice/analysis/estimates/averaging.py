@@ -20,6 +20,7 @@ SAMPLE = 20_000
 _ROWS_PER_PARAMETER = 100
 _ROWS_PER_GROUP = 1_000
 _LEVELS, _LEVELS_PER_GROUP = 3_000, 500
+_PART = 2**20  # Entries. The cells come as one batch, and may be as many as the rows.
 _BEND = 0.03  # Of a sum's sd, which adds a thousandth to its variance.
 
 
@@ -168,31 +169,31 @@ class Averaging:
         means = replace(sums, factor=quadrature.share)
         centre = quadrature.of(draws.centred())
 
-        def seen_and_new(batch: Batch) -> tuple[Batch, Array, Batch]:
-            """The entries of the fit's levels, each one's level, and the other entries."""
+        def levels_of(batch: Batch) -> Array:
+            """Each entry's, or -1 for one that the fit never saw."""
             positions = sums.reader.block(batch, [index]).value(index).astype(np.intp)
             seen = (positions >= 0) & (positions < draws.sizes[node.plate])
-            own = batch if seen.all() else batch.take(seen)
-            return own, source.outermost(node, positions[seen]), batch.take(~seen)
+            return np.where(seen, source.outermost(node, positions * seen), -1)
 
         base: Array | float = 0.0
         sizes, parts = np.zeros(source.nest.size), []
         for whole in batches:
-            batch, levels, new = seen_and_new(whole)
+            levels = levels_of(whole)
+            new, seen = np.split(np.argsort(levels, kind="stable"), [np.sum(levels < 0)])
             if len(new):
-                base = self._plus(base, self._exactly([new]))
-            if len(batch):
-                weights, shares = self._see(batch)
+                base = self._plus(base, self._exactly([whole.take(new)]))
+            for entries in (seen[k : k + _PART] for k in range(0, len(seen), _PART)):
+                weights, shares = self._see(batch := whole.take(entries))
                 own, amounts, _ = means.roughly(batch, centre)
                 base = self._plus(base, own[:, :, None])
                 amounts = weights + amounts * (weights.sum() / (amounts.sum() or 1))
-                sizes += np.bincount(levels, amounts / shares + 1e-300, len(sizes))
+                sizes += np.bincount(levels[entries], amounts / shares + 1e-300, len(sizes))
         if not sizes.any():
             return np.asarray(base)
-        chances = chances_of(sizes, self._levels, self._seed)
-        for batch, levels, _ in map(seen_and_new, sums.batches(again=True)):
-            kept = np.flatnonzero(chances[levels])
-            parts.append((batch.take(kept), 1 / chances[levels[kept]]))
+        chances = np.r_[chances_of(sizes, self._levels, self._seed), 0]
+        for batch in sums.batches(again=True):
+            kept = np.flatnonzero(own := chances[levels_of(batch)])
+            parts.append((batch.take(kept), 1 / own[kept]))
         sample, stands = parts[0][0], np.concatenate([own for _, own in parts])
         for batch, _ in parts[1:]:
             sample = sample.joined(batch)
