@@ -15,8 +15,10 @@ from typing import Any, ClassVar
 import pyarrow as pa
 from sqlglot import exp
 
+from suffice.collapsing.keys import is_op
 from suffice.collapsing.query import Query, stages
 from suffice.errors import ModelError
+from suffice.expr import functions as f
 from suffice.expr.nodes import TRUE, Call, Const, Data, Expr, Kind, Text, columns_of, walk
 from suffice.expr.operations import OPERATIONS, kind_of
 from suffice.expr.text import show
@@ -360,7 +362,8 @@ def _check_size(query: Query) -> None:
 
 def _flags(printer: Printer, *tests: Expr) -> Sql:
     bits = [case((printer.truth(t), whole(0)), default=whole(1 << i)) for i, t in enumerate(tests)]
-    sound = _chain(exp.And, [printer.truth(test) for test in tests])
+    implied = {~f.missing(test.args[0]) for test in tests if is_op(test, "finite")}
+    sound = _chain(exp.And, [printer.truth(test) for test in tests if test not in implied])
     return case((sound, whole(0)), default=_chain(exp.Add, bits))
 
 

@@ -21,7 +21,7 @@ from suffice.threads import in_parallel
 # Given which set of moments and a cell's keys, it takes terms × rows to where nothing cancels.
 type Centring = Callable[[int, tuple[Any, ...], Array], Array]
 
-_VALUES = 2**21  # In one batch.
+_VALUES = 2**19  # In one batch, which then stays in the cache. Keys need larger ones.
 _MOST_PRODUCTS = 100_000_000
 
 
@@ -33,7 +33,7 @@ def rows_query(plan: Plan, grouped: Query) -> Query:
 
 def _summed(weights: Array, centred: Array) -> Array:
     """In the order of `comoments.summands`."""
-    scaled = centred * np.sqrt(weights)
+    scaled = centred if (weights == 1).all() else centred * np.sqrt(weights)
     products = (scaled @ scaled.T)[np.triu_indices(len(centred))]
     return np.r_[weights.sum(), centred @ weights, products]
 
@@ -66,9 +66,8 @@ def sum_products(
 
     cells: dict[str, Array] = {}  # By their keys as text, in which NaN equals NaN.
     found: list[pa.Table] = []
-    for distinct, names, sums in in_parallel(
-        reduce, stream(engine, query, _VALUES // len(query.sums) + 1)
-    ):
+    size = _VALUES * (4 if plan.keys else 1) // len(query.sums) + 1
+    for distinct, names, sums in in_parallel(reduce, stream(engine, query, size)):
         new = [k for k, name in enumerate(names) if repr(name) not in cells]
         for name, own in zip(map(repr, names), sums, strict=True):
             cells[name] = cells.get(name, 0) + own

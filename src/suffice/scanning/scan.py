@@ -31,7 +31,7 @@ from suffice.scanning.products import Centring, rows_query, sum_products
 _HEAD = 65_536  # Rows looked at beforehand, to choose between ways of asking the same thing.
 _MANY_ROWS = 2_000_000
 _CENTRING_HEAD = 1_000
-_FEW_TERMS, _MOST_TERMS_IN_SQL = 12, 50  # Postgres allows 1,664 columns.
+_FEW_TERMS, _MOST_TERMS_IN_SQL = 8, 50  # Postgres allows 1,664 columns.
 
 
 @dataclass(frozen=True, slots=True)
