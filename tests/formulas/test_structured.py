@@ -1,4 +1,7 @@
-"""Effects over time and space, and shrinkage priors, against closed forms for gaussians."""
+"""Effects over time and space, and shrinkage priors, against closed forms and glmmTMB."""
+
+import json
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -40,6 +43,20 @@ def test_an_ar1_with_a_gap_and_its_forecast(steps):
         sd[at + 2],
     )
     assert "1|ar1(day)[2024-03-01]" in fit.summary().index
+
+
+@pytest.mark.parametrize("family", ["poisson", "negbinomial"])
+def test_an_ar1_of_counts_is_close_to_glmmtmbs(family):
+    folder = Path(__file__).parents[1] / "r"
+    rows = pd.read_csv(folder / "series.csv")
+    theirs = json.loads((folder / "series.json").read_text())[family]
+    fit = sf.fit(f"{family} ~ x + (1 | ar1(day))", rows, family=family, seed=1)
+    own = fit.summary().loc[["Intercept", "x", "1|ar1(day)_sigma", "ar1(day)_rho"]]
+    assert np.all(np.abs(own["mean"] - theirs["estimates"]) < 0.5 * own["sd"])
+    # Theirs is a mode, which for counts lies a little above the mean.
+    found = fit.predict(rows[:60], kind="link")
+    assert np.all(np.abs(found["mean"] - theirs["mean"]) < 0.2 * found["sd"])
+    assert np.allclose(found["sd"], theirs["sd"], rtol=0.08)
 
 
 @pytest.mark.parametrize("order", [1, 2])

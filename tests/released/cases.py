@@ -32,6 +32,7 @@ MODELS = {
     "censored": sf.formula('e | cens(flag) ~ relevel(g, ref = "b")', "weibull"),
     "amounts": sf.formula("e ~ g + factor(h)", "gamma"),
     "truths": sf.formula("real ~ x:as.numeric(flag)"),
+    "names": sf.formula("real ~ summary + x"),
     "program": sf.program(PROGRAM),
 }
 FILTER = 'k <= 5 & g %in% c("a", "b", "c")'
@@ -45,6 +46,7 @@ def rows(seed, count=240):
         {
             "g": np.array(["a", "b", "c"])[(3 * u[:, 1]).astype(int)],
             "h": h,
+            "summary": h / 2,  # ArviZ has a dimension of this name.
             "h2": np.arange(count) % 5,
             "k": (9 * u[:, 2]).astype(int) + 1,
             "x": (4 * u[:, 3] - 2).round(3),

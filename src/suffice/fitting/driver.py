@@ -76,7 +76,7 @@ def over_cells(collapsed: Collapsed, settings: Settings, clock: Stages) -> Outco
         posterior = bind(layout)
         if (
             method in ("integrated", "blocked")
-            or (method == "laplace" and posterior.effects)
+            or (method == "laplace" and not all(effects.tied for effects in posterior.effects))
             or (method == "auto" and _has_many_levels(posterior, len(layout.cells)))
         ):
             from suffice.groups.chains import is_short

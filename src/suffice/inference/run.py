@@ -199,9 +199,9 @@ def geometry_of(posterior: Posterior, rng: np.random.Generator) -> Geometry:
 def require_method(posterior: Posterior, settings: Settings) -> None:
     if posterior.effects and settings.method == "laplace":
         raise ModelError(
-            "Laplace does not suit a model with group effects: their joint mode puts the sds near "
-            "zero, whatever the data say. It serves only where all of them can be integrated "
-            'out. Leave method out, or use "svi".'
+            "Laplace does not suit a model with group effects or smooths: their joint mode puts "
+            "the sds near zero, whatever the data say. It serves only where all of them can be "
+            'integrated out. Leave method out, or use "svi".'
         )
 
 
