@@ -73,3 +73,35 @@ def test_a_rate_of_exactly_zero():
     value, gradient = native_likelihood(model, {"y": [0, 0]}, {"r": 0, "p": 0.25})
     assert (value, gradient["r"], gradient["p"]) == pytest.approx((0, -1.5, 0), abs=1e-12)
     assert sf.log_likelihood(model, {"y": [0, 1]}, {"r": 0, "p": 0.25}) == -math.inf
+
+
+@pytest.mark.parametrize(
+    ("family", "values", "zero"),
+    [
+        ("hurdle_gamma", {"shape": 2, "hu": 0.3}, 0.3),
+        ("zero_inflated_beta", {"phi": 2, "zi": 0.3}, 0.3),
+        ("zero_one_inflated_beta", {"phi": 2, "zoi": 0.3, "coi": 0.5}, 0.15),
+        ("tweedie", {"phi": 2, "power": 1.5}, np.exp(-1)),
+    ],
+)
+def test_a_limit_at_zero_takes_in_the_mass_there(family, values, zero):
+    def scored(left, y):
+        rows = {"y": y, "side": [0, -1][: len(y)], "entry": [0.0] * len(y)}
+        model = sf.formula(f"{left} ~ 1", family)
+        return sf.log_likelihood(model, rows, {"Intercept": 0, **values})
+
+    for left, chance in {
+        "y | cens(side)": zero,
+        "y | cens(-side)": 1 - zero,
+        "y | trunc(lb = 0)": zero,
+        "y | trunc(lb = entry)": zero,
+    }.items():
+        assert scored(left, [0.5, 0.0]) - scored("y", [0.5]) == pytest.approx(np.log(chance))
+
+
+@pytest.mark.filterwarnings("ignore::suffice.SufficeWarning")
+@pytest.mark.parametrize("family", ["beta", "gamma"])
+def test_a_vague_prior_on_a_shape_can_be_predicted_from(family):
+    rows = {"y": np.linspace(0.1, 0.9, 50)}
+    fit = sf.fit("y ~ 1", rows, family=family, prior_only=True, seed=1)
+    assert (fit.predict(rows, kind="predictive", draws=True) >= 0).all(axis=None)

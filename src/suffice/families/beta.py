@@ -43,7 +43,7 @@ class Beta(Distribution):
         return Named("sufficient_beta_lpdf", (*sums, self.a, self.b), ("alpha", "beta"))
 
     def draw(self, rng: Generator, value: Values) -> Array:
-        return rng.beta(value(self.a), value(self.b))
+        return rng.beta(value.above_zero(self.a), value.above_zero(self.b))
 
     def log_tail(self, y: Expr, upper: bool) -> Expr:
         return tails.log_beta_tail(self.a, self.b, f.log(y) - f.log(1 - y), upper)

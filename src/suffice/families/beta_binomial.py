@@ -31,7 +31,7 @@ class BetaBinomial(Successes):
         return Binomial(self.trials, self.mu).log_density(y) + correction
 
     def draw(self, rng: Generator, value: Values) -> Array:
-        chance = rng.beta(value(self.mu * self.phi), value((1 - self.mu) * self.phi))
+        chance = rng.beta(*(value.above_zero(x * self.phi) for x in (self.mu, 1 - self.mu)))
         return rng.binomial(value(self.trials).astype(np.int64), chance)
 
     def log_tail(self, y: Expr, upper: bool) -> Expr:

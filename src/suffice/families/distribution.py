@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any, ClassVar, Self
 
+import numpy as np
 from numpy.random import Generator
 
 from suffice.expr import functions as f
@@ -66,6 +67,10 @@ class Values:
 
     def __call__(self, expr: Expr) -> Array:
         return self.evaluate(expr)
+
+    def above_zero(self, expr: Expr) -> Array:
+        """For a shape, which a vague prior can make so small that it rounds to zero."""
+        return np.where((found := self(expr)) == 0, 1e-300, found)
 
     def among(self, chosen: Array) -> "Values":
         return Values(lambda expr: self.evaluate(expr)[chosen])

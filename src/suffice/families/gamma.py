@@ -53,7 +53,8 @@ class Gamma(Distribution):
         return [Piece(density, rule, optional_sums=(y * y,))]
 
     def draw(self, rng: Generator, value: Values) -> Array:
-        return rng.gamma(value(self.shape), value(self.mu / self.shape))
+        shape = value.above_zero(self.shape)
+        return rng.gamma(shape, value(self.mu)) / shape
 
     def log_tail(self, y: Expr, upper: bool) -> Expr:
         return tails.log_gamma_tail(self.shape, self.shape * y / self.mu, upper)

@@ -34,7 +34,8 @@ def log_tail(inner: Distribution, y: Expr, upper: bool) -> Expr:
     tail = inner.log_tail(f.floor(y) if inner.discrete else y, upper)
     if tail is None:
         raise ModelError("this family has no distribution function to censor or truncate with.")
-    return f.where(y < low if inner.discrete else y <= low, below, f.where(y >= high, above, tail))
+    before = y < low if inner.has_point_mass else y <= low
+    return f.where(before, below, f.where(y >= high, above, tail))
 
 
 def log_between(inner: Distribution, low: Expr, high: Expr) -> Expr:
@@ -78,7 +79,9 @@ class Truncated(Altered):
 
     @property
     def _excluded(self) -> Expr:
-        return f.call("ceil", self.low) - 1 if self.discrete else self.low
+        if self.discrete:
+            return f.call("ceil", self.low) - 1
+        return f.where(self.low > 0, self.low, -math.inf) if self.has_point_mass else self.low
 
     @property
     def log_mass(self) -> Expr:
