@@ -48,20 +48,7 @@ if __name__ == "__main__":
     summary, slopes = runs[0][2::3]
     assert (np.abs(summary["mean"] - slopes) < 0.1 * summary["sd"]).all()
     own, memory, peer, its = (median(run[k] for run in runs) for k in (0, 1, 3, 4))
-    line = [
-        f"{ROWS:,}",
-        f"{figure(own)} s",
-        f"{memory:,.0f} MB",
-        f"{figure(peer)} s",
-        f"{its:,.0f} MB",
-        figure(own / peer),
-    ]
-    header = (
-        "Rows",
-        "suffice, posterior",
-        "Peak memory",
-        "glum, point estimate",
-        "Peak memory",
-        "Our time over its",
-    )
+    line = ["Logit, 10 numbers, 1e7 rows", f"{figure(own)} s", f"glum {figure(peer)} s"]
+    line += [f"{figure(own / peer)}×", f"{memory:,.0f} MB", f"{its:,.0f} MB"]
+    header = "Model", "`sf.fit`", "Peer", "Ratio", "Our peak memory", "The peer's"
     publish("logit", table(header, [line]))

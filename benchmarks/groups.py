@@ -82,7 +82,7 @@ CASES: dict[str, tuple[Callable[[], pd.DataFrame], str, Callable[..., float]]] =
     "Logit, 1e4 users": (partial(sessions, 10**4), BY_USER, USERS),
     "Logit, 1e5 users": (partial(sessions, 10**5), BY_USER, USERS),
     "Logit, 1e6 users": (partial(sessions, 10**6), BY_USER, USERS),
-    "The same, and a number": (
+    "Logit, 1e6 users and a number": (
         partial(sessions, 10**6),
         f"{BY_USER} + x",
         partial(in_gpboost, [*COLUMNS, "x"], ["user"]),

@@ -38,6 +38,7 @@ BENCHMARKS = [
         "text_files",
     ),
     *("warehouses", "after_fit", "calibration", "robust", "dist_speed", "dist_accuracy"),
+    "chart",
 ]
 SHOWN = "duckdb llvmlite nutpie bambi pymc jax numpyro glum gpboost pyspark"
 

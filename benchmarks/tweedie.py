@@ -16,7 +16,7 @@ import suffice as sf
 ROWS, POWER, PHI = 1_000_000, 1.5, 300.0
 FACTORS = {"region": 22, "brand": 11, "area": 6, "fuel": 2}
 NUMBERS = "age", "vehicle_age", "bonus", "density"
-MODELS = {"Four factors and four numbers": [*FACTORS, *NUMBERS], "Four factors": [*FACTORS]}
+MODELS = {"Tweedie, factors and numbers": [*FACTORS, *NUMBERS], "Tweedie, factors": [*FACTORS]}
 
 
 def policies() -> pd.DataFrame:
@@ -53,12 +53,12 @@ def measure(name: str, rows: pd.DataFrame) -> list[str]:
     summary = found[POWER].summary()
     labels = [label.replace("[T.", "[") for label in found["glum"].feature_names_]
     gap = np.abs((summary["mean"][labels] - found["glum"].coef_) / summary["sd"][labels]).max()
-    seconds = [f"{figure(x)} s" for x in (peer, fixed)]
+    seconds = f"{figure(fixed)} s", f"glum {figure(peer)} s"
     return [name, *seconds, f"{figure(fixed / peer)}×", f"{gap:.2f} sd", f"{figure(free)} s"]
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    header = "Terms", "glum", "`sf.fit`", "Ratio", "Largest gap", "With `power` estimated"
+    header = "Model", "`sf.fit`", "Peer", "Ratio", "Largest gap", "With `power` estimated"
     made = policies()
     publish("tweedie", table(header, [measure(name, made) for name in MODELS]))

@@ -66,7 +66,7 @@ def splines() -> list[list[str]]:
     (predicting,) = in_r(rows, "predict(g, d[1:100000, ], se.fit = TRUE)", before=f"g <- {bam}")
     return [
         line("Poisson, three splines", ours, "`bam`", *in_r(rows, bam)),
-        line("Predicting 100,000 rows of it", scoring, "`bam`", predicting),
+        line("Predicting 100,000 rows", scoring, "`bam`", predicting),
     ]
 
 
