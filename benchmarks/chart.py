@@ -7,9 +7,8 @@ from matplotlib.figure import Figure
 from page import DOCS
 
 STYLES = ("#8c8c8c", "o"), ("#e08a1e", "s"), ("#1f5fbf", "D")
-LINE = re.compile(
-    r"^\| (.+?) \|.* `?(glum|bam|lmer|coxph|GPBoost)`? [\d.]+ s.*? ([\d.]+)× ", re.MULTILINE
-)
+PEERS = "glum|bam|lmer|coxph|GPBoost"
+LINE = re.compile(rf"(?m)^\| (.+?) \|.* `?({PEERS})`? [\d.]+ s.*? ([\d.]+)× ")
 
 
 def draw(models: Sequence[str], series: Mapping[str, Sequence[float]]) -> None:

@@ -77,9 +77,7 @@ if __name__ == "__main__":
     rows = policies()
     lines = [
         beside_bam("A tariff with three smooths", TARIFF, rows),
-        beside_bam(
-            "The tariff with a surface of 50 bases", f"{TARIFF} + s(east, north, k = 50)", rows
-        ),
+        beside_bam("A tariff and a surface of 50", f"{TARIFF} + s(east, north, k = 50)", rows),
         *structured(),
     ]
     publish("smooths", table(["Model", "`sf.fit`", "Peer", "Ratio"], lines))
