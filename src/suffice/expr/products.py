@@ -1,13 +1,18 @@
 """Long sums of products as one Dot, so that code grows with the sums and not with their terms."""
 
+from collections.abc import Callable, Sequence
+
 import numpy as np
 
 from suffice.expr import functions as f
-from suffice.expr.arrays import Bindings
-from suffice.expr.nodes import ONE, Call, Dot, Expr, Stack
+from suffice.expr.arrays import Array, Bindings
+from suffice.expr.nodes import ONE, ROWS, Call, Dot, Expr, Param, Stack
 from suffice.expr.rewrites import transform
 
+type Terms = Sequence[tuple[Expr, Expr]]  # Each a scalar, and the data that it multiplies.
+
 MANY_TERMS = 16
+_SEVERAL_TERMS = 4  # NumPy gains from a product sooner than the kernel does.
 
 
 def addends(expr: Expr) -> list[Expr]:
@@ -26,29 +31,52 @@ def addends(expr: Expr) -> list[Expr]:
     return found
 
 
-def with_products(expr: Expr, bindings: Bindings) -> Expr:
-    """The same value. Its data must be bound, and the matrices are added to the bindings."""
+def with_sums(
+    exprs: Sequence[Expr], least: int, stand_in: Callable[[Terms, str], Expr]
+) -> list[Expr]:
+    """Each sum of so many scalars times data becomes what `stand_in` makes of it and its plate."""
 
     def replace(node: Expr) -> Expr | None:
         if not (
             node.plate and node.varies and isinstance(node, Call) and node.op in ("add", "sub")
         ):
             return None
-        scalars, columns, rest = [], [], []
+        terms, rest = [], []
         for addend in addends(node):
             match addend:
                 case Call("mul", (k, column)) if not (k.plate or column.varies):
-                    scalars.append(k)
-                    columns.append(column)
+                    terms.append((k, column))
                 case _:
                     rest.append(addend)
-        if len(scalars) < MANY_TERMS:
+        if len(terms) < least:
             return None
-        matrix, plate = (
-            np.stack(bindings.evaluate_all(columns), axis=1),
-            bindings.plate("terms", len(scalars)),
-        )
-        product = Dot(bindings.data(matrix), Stack(tuple(scalars), plate), plate, node.plate, False)
-        return product + f.add_all(transform(rest, replace))
+        return stand_in(terms, node.plate) + f.add_all(transform(rest, replace))
 
-    return transform([expr], replace)[0]
+    return transform(exprs, replace)
+
+
+def set_apart(exprs: Sequence[Expr]) -> tuple[list[Expr], dict[Expr, Terms]]:
+    """With a parameter in place of each such sum on the rows, and the terms of each."""
+    sums: dict[tuple[tuple[Expr, Expr], ...], Expr] = {}
+
+    def stand_in(terms: Terms, plate: str) -> Expr:
+        if plate != ROWS:
+            return f.add_all(k * column for k, column in terms)
+        return sums.setdefault(tuple(terms), Param(f"sum of products #{len(sums)}", plate))
+
+    return with_sums(exprs, _SEVERAL_TERMS, stand_in), {node: own for own, node in sums.items()}
+
+
+def as_dot(terms: Terms, columns: Sequence[Array], into: str, bindings: Bindings) -> Expr:
+    plate = bindings.plate("terms", len(terms))
+    scalars = Stack(tuple(k for k, _ in terms), plate)
+    return Dot(bindings.data(np.stack(columns, axis=1)), scalars, plate, into, False)
+
+
+def with_products(expr: Expr, bindings: Bindings) -> Expr:
+    """The same value. Its data must be bound, and the matrices are added to the bindings."""
+
+    def stand_in(terms: Terms, plate: str) -> Expr:
+        return as_dot(terms, bindings.evaluate_all([x for _, x in terms]), plate, bindings)
+
+    return with_sums([expr], MANY_TERMS, stand_in)[0]

@@ -6,6 +6,7 @@ are then always taken across a fraction of a posterior sd, whether that is 1e9 o
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.random import Generator
@@ -22,7 +23,7 @@ DIFFERENCE = 0.05  # In posterior sds.
 _MOST_STRETCH = 100.0  # How far one step may widen a direction that shows no curvature.
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Mode:
     """Near it, point + matrix @ z has the density of a standard normal z."""
 
@@ -35,8 +36,12 @@ class Mode:
     def log_mass(self) -> float:
         return self.value + float(np.linalg.slogdet(self.matrix)[1])
 
+    @cached_property
+    def _inverse(self) -> Array:
+        return np.linalg.inv(self.matrix)
+
     def distance(self, point: Array) -> float:
-        return float(np.linalg.norm(np.linalg.solve(self.matrix, point - self.point)))
+        return float(np.linalg.norm(self._inverse @ (point - self.point)))
 
 
 def curvature_at(density: Density, point: Array, gradient: Array, matrix: Array) -> Array:
@@ -190,8 +195,8 @@ def climb(
             return None
         if (bend := change @ turn) > 0:
             image = inverse @ turn
-            inverse += np.outer(change, change) * (bend + turn @ image) / bend**2
-            inverse -= (np.outer(image, change) + np.outer(change, image)) / bend
+            other = (change * (bend + turn @ image) / (2 * bend) - image) / bend
+            inverse += np.c_[change, other] @ np.stack([other, change])
     return point if np.isfinite(value) else None
 
 
@@ -200,7 +205,7 @@ def search(
 ) -> tuple[list[Mode], list[Mode]]:
     """The modes that dispersed starts find, heaviest first: those of some mass, and the rest."""
     modes, lesser = [first], []
-    for i in range(_STARTS):
+    for i in range(_STARTS if len(start) <= 2 * MANY else _STARTS // 4):
         centre = start if i % 2 else first.point
         point = centre + scale * rng.uniform(-2, 2, len(start))
         with np.errstate(all="ignore"):

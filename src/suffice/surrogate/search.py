@@ -59,11 +59,13 @@ class Search:
             for node, x in zip(method.coordinates, start, strict=True)
         }
         self.point, self.probes, self.settled = self.safe, dict[Expr, Array](), False
+        self.astray = False  # The start may be so poor that the first surrogate has no peak.
         if pilot := method.pilot(posterior.unimodal):
+            self.astray = len(pilot.counts) < _PILOT_ROWS * sum(x.size for x in start)
             with suppress(SearchFailed):  # So few rows may have no mode.
                 rivals = self._move(pilot).rivals
                 # On a few rows for each coefficient, the only mode is a worse start than none.
-                if not rivals and len(pilot.counts) < _PILOT_ROWS * sum(x.size for x in start):
+                if self.astray and not rivals:
                     self.posterior, self.point, self.probes = posterior, self.safe, {}
         # From here on the surrogate holds only near its point, so no other mode is looked for.
         self.posterior = replace(self.posterior, unimodal=True, whitening=None)
@@ -133,7 +135,8 @@ class Search:
                 else:
                     self.point = {node: (x + self.safe[node]) / 2 for node, x in point.items()}
                 continue
-            before, guide = self.posterior, (wary and expansion.damped()) or expansion
+            careful = wary or (self.astray and not self.settled)
+            before, guide = self.posterior, (careful and expansion.damped()) or expansion
             self._move(guide, rough=True)
             cubic = 6 * abs(expansion.exact - promised) / max(far, 1) ** 1.5 if last else np.inf
             cubic = max(cubic, self.method.layout.cells.rows**-0.5)

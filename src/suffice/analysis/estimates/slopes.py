@@ -9,10 +9,11 @@ from suffice.expr import functions as f
 from suffice.expr.derivatives import differentiable, gradient
 from suffice.expr.nodes import ROWS, ZERO, Call, Expr, Gather, Param, columns_of, walk
 from suffice.expr.operations import OPERATIONS
+from suffice.expr.products import set_apart
 from suffice.expr.rewrites import transform
 
 
-def derivative(expr: Expr, variable: Expr) -> Expr:
+def _derivative(expr: Expr, variable: Expr) -> Expr:
     """Whatever only steps with the variable, as a level or a band of it does, is held as it is."""
     slot, (column,) = Param("the variable", ROWS), columns_of(variable)
     moving: set[Expr] = {column}
@@ -29,6 +30,17 @@ def derivative(expr: Expr, variable: Expr) -> Expr:
 
     (slope,) = gradient(differentiable(transform([expr], hold))[0], [slot])
     return transform([slope], lambda node: variable if node is slot else None)[0]
+
+
+def derivative(expr: Expr, variable: Expr) -> Expr:
+    """A linear predictor's slope stays a sum of products, which is quick to evaluate."""
+    (outer,), sums = set_apart([expr])
+    slope = _derivative(outer, variable)
+    for node, terms in sums.items():
+        if (inner := f.add_all(k * _derivative(x, variable) for k, x in terms)) is not ZERO:
+            slope += gradient(differentiable([outer])[0], [node])[0] * inner
+    whole = {node: f.add_all(k * x for k, x in terms) for node, terms in sums.items()}
+    return transform([slope], whole.get)[0]
 
 
 def slopes(question: Question, name: str) -> pd.DataFrame:

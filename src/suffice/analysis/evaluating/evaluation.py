@@ -16,6 +16,7 @@ from suffice.compile.series import summed_natively
 from suffice.errors import ModelError
 from suffice.expr.arrays import Array, Bindings
 from suffice.expr.nodes import ROWS, Call, Expr, Gather, Param, params_of, walk
+from suffice.expr.products import as_dot, set_apart
 from suffice.expr.rewrites import transform
 from suffice.families.distribution import Distribution, Values
 from suffice.threads import in_parallel
@@ -109,8 +110,10 @@ class Evaluation:
         self._joins: dict[frozenset[str], _Pool] = {}
         self._placed: dict[Expr, Expr] = {}
         self._gathers: dict[Expr, tuple[Param, Array]] = {}
-        self._exprs = transform(exprs, _gather_first)
-        nodes = [node for node in walk(self._exprs, self._is_leaf) if node.plate == ROWS]
+        self._exprs, self._sums = set_apart(transform(exprs, _gather_first))
+        columns = [column for terms in self._sums.values() for _, column in terms]
+        nodes = [*dict.fromkeys([*columns, *walk(self._exprs, self._is_leaf)])]
+        nodes = [node for node in nodes if node.plate == ROWS]
         leaves = (n.index if isinstance(n, Gather) else n for n in nodes if self._is_leaf(n))
         self._data = block.values(dict.fromkeys(leaves))
         for node in nodes:
@@ -175,6 +178,10 @@ class Evaluation:
                 self._gathers[placed] = node.value, positions
             else:
                 placed = Gather(node.value, self._positions(positions, pool.plate))
+        elif terms := self._sums.get(node):
+            pool = self._join([self._pools[column] for _, column in terms])
+            columns = [self._data[column][pool.first] for _, column in terms]
+            placed = as_dot(terms, columns, pool.plate, self._bindings)
         elif isinstance(node, Call) and node.varies:
             pool = self._join([self._pools[arg] for arg in node.args if arg.plate])
             placed = Call(node.op, tuple(self._moved(arg, pool) for arg in node.args))
