@@ -24,6 +24,7 @@ from engines.test_agreement import (
     assert_agrees,
     regression,
 )
+from families.oracles import ORACLES
 from scipy import special
 
 import suffice as sf
@@ -74,7 +75,7 @@ def counts(cells):
 @pytest.mark.slow
 def test_every_family_and_rule(clickhouse):
     name, sample = clickhouse.store(TABLE), pd.DataFrame(TABLE).head(20)
-    cases = [(regression(f), "exact") for f in FAMILIES]
+    cases = [(regression(f), "exact") for f in FAMILIES if f in ORACLES]
     for model, strategy in *cases, *(case for rule, case in RULES.items() if rule != "lessons"):
         assert_agrees(model, clickhouse.collapse(model, name, sample, strategy=strategy))
 

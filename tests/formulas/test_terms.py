@@ -219,7 +219,7 @@ def test_a_report_goes_on_when_the_prior_is_too_wide_to_draw_responses_from(tmp_
     fit = sf.fit("k ~ 1", TABLE, family="poisson", priors={"Intercept": "normal(0, 100)"}, prior_only=True, seed=1)  # fmt: skip
     fit.report(tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text()
-    assert "Not computed: the response cannot be drawn" in page and "<h2>Parameters" in page
+    assert "Not checked: the response cannot be drawn" in page and "<h2>Parameters" in page
     assert repr(sf.fit(fit.model, TABLE, prior_only=True, seed=1)).count("Prior only") == 1
 
 

@@ -117,7 +117,8 @@ def formula_prior(model, p):
     """From the priors that a fit prints, with the intercept centred as brms centres it."""
     t, priors = table(), printed_priors(model)
     columns = {"g[b]": t["g"] == "b", "g[c]": t["g"] == "c", "x": t["x"], "log(e)": np.log(t["e"])}
-    weights = t["w"] if "weights" in model.describe() else None
+    stated = re.search(r"(?:weights|precision)\((\w+)", model.describe())
+    weights = t[stated[1]] if stated else None
     shift = sum(p.get(label, 0) * np.average(x, weights=weights) for label, x in columns.items())
     total = 0.0
     for label, text in priors.items():

@@ -341,9 +341,17 @@ def test_the_certificate_rejects_a_spoilt_surrogate(monkeypatch, name):
 
     monkeypatch.setattr(strata, "expand", spoilt)
     monkeypatch.setattr(keyless.HeldCells, "finish", spoilt_keyless)
-    fit = sf.fit(USUAL[name][0], ROWS.assign(y=USUAL[name][1]), seed=1, draws=100, warmup=100)
+    model, rows = USUAL[name][0], ROWS.assign(y=USUAL[name][1])
+    fit = sf.fit(model, rows, seed=1, draws=90, warmup=100)  # Too few to resample.
     assert (fit.certificate, fit.cells.strategy) == (None, "exact")
     assert "the finest surrogate was off by an sd of" in str(fit)
+
+    mended = sf.fit(model, rows, seed=1)
+    assert mended.certificate is None and "resampled by the exact likelihood" in str(mended)
+    assert mended.loo().elpd < 0 and len(mended.average()) == 1
+    monkeypatch.undo()
+    ours, sound = mended.summary(), sf.fit(model, rows, seed=1).summary()
+    assert (abs(ours["mean"] - sound["mean"]) < 0.15 * sound["sd"]).all()
 
 
 @pytest.fixture(scope="module")
