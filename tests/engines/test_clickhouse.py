@@ -76,7 +76,9 @@ def counts(cells):
 def test_every_family_and_rule(clickhouse):
     name, sample = clickhouse.store(TABLE), pd.DataFrame(TABLE).head(20)
     cases = [(regression(f), "exact") for f in FAMILIES if f in ORACLES]
-    for model, strategy in *cases, *(case for rule, case in RULES.items() if rule != "lessons"):
+    cases += [case for rule, case in RULES.items() if rule not in ("lessons", "time at risk")]
+    lives = "I(size + e) | cens(cut > 0) + trunc(lb = e) + bhaz(knots = c(1, 2, 4)) ~ g"
+    for model, strategy in *cases, (sf.formula(lives, "cox"), "exact"):
         assert_agrees(model, clickhouse.collapse(model, name, sample, strategy=strategy))
 
 
