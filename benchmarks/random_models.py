@@ -134,7 +134,7 @@ def run(case: Case) -> tuple[float, list[str]]:
 
 
 if __name__ == "__main__":
-    first, count = map(int, [*sys.argv[1:], *["1000", "24"][len(sys.argv) - 1 :]])
+    first, count = map(int, [*sys.argv[1:], *["3000", "8"][len(sys.argv) - 1 :]])
     found = sorted((run(draw(seed)) for seed in range(first, first + count)), reverse=True)
     within = sum(ratio <= 1 for ratio, _ in found)
     header = "Model", "glum", "`sf.fit`", "`suffice fit`", "Slowest analysis"

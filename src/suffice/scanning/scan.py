@@ -31,7 +31,8 @@ from suffice.scanning.products import Centring, rows_query, sum_products
 _HEAD = 65_536  # Rows looked at beforehand, to choose between ways of asking the same thing.
 _MANY_ROWS = 2_000_000
 _CENTRING_HEAD = 1_000
-_FEW_TERMS, _MOST_TERMS_IN_SQL = 8, 50  # Postgres allows 1,664 columns.
+_FEW_TERMS, _FEW_BY_KEYS = 8, 12  # With keys, BLAS needs the rows sorted.
+_MOST_TERMS_IN_SQL = 50  # Postgres allows 1,664 columns.
 
 
 @dataclass(frozen=True, slots=True)
@@ -230,7 +231,8 @@ def _about_each_cell(
 def _by_blas(plan: Plan, source: Source) -> bool:
     """Whether to fetch the rows of the terms. For a few terms, or many cells, SQL is the faster."""
     terms = max((len(moments.terms) for moments in plan.moments), default=0)
-    if terms > _MOST_TERMS_IN_SQL or terms <= _FEW_TERMS or not source.engine.local:
+    few = _FEW_BY_KEYS if plan.keys else _FEW_TERMS
+    if terms > _MOST_TERMS_IN_SQL or terms <= few or not source.engine.local:
         return terms > _MOST_TERMS_IN_SQL
     keys = tuple(key.column for key in plan.keys)
     return not keys or len(source.engine.run(Query(keys, (), source.where, head=_HEAD))) < terms**2
