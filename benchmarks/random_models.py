@@ -134,13 +134,11 @@ def run(case: Case) -> tuple[float, list[str]]:
 
 
 if __name__ == "__main__":
-    first, count = map(int, [*sys.argv[1:], *["3000", "8"][len(sys.argv) - 1 :]])
+    first, count = map(int, [*sys.argv[1:], *["3000", "24"][len(sys.argv) - 1 :]])
     found = sorted((run(draw(seed)) for seed in range(first, first + count)), reverse=True)
     within = sum(ratio <= 1 for ratio, _ in found)
     header = "Model", "glum", "`sf.fit`", "`suffice fit`", "Slowest analysis"
-    text = (
-        f"{within} of {count} take at most 5 times glum plus 1 s. The five worst by that measure:"
-    )
+    text = f"{within} of {count} take at most 5 times glum plus 1 s. The worst by that measure:"
     text += "\n\n" + table(header, [line for _, line in found[:5]])
     if sys.argv[1:]:
         sys.exit(print(text))

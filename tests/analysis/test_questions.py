@@ -163,3 +163,13 @@ def test_kept_columns_come_through_as_they_were():
 def test_refusals(ask, words):
     with pytest.raises(sf.ModelError, match=words):
         ask(fitted("multilevel"))
+
+
+def test_a_long_predictor_beside_a_shift_that_reads_no_row():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame(rng.normal(size=(300, 6)), columns=[*"abcdey"])
+    fit = sf.fit("y ~ a + b + c + d + e", rows, family="skew_normal", **QUICK)
+    draws = Draws(fit)
+    means = np.ravel(draws["Intercept"].mean()) + sum(draws[x].mean() * rows[x] for x in "abcde")
+    assert_allclose(fit.predict(rows)["mean"], means, atol=1e-10)
+    assert fit.loo().elpd == pytest.approx(-300 * 1.42, abs=40)  # A standard normal's entropy.

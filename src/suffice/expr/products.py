@@ -44,7 +44,7 @@ def with_sums(
         terms, rest = [], []
         for addend in addends(node):
             match addend:
-                case Call("mul", (k, column)) if not (k.plate or column.varies):
+                case Call("mul", (k, column)) if column.plate and not (k.plate or column.varies):
                     terms.append((k, column))
                 case _:
                     rest.append(addend)
