@@ -4,7 +4,7 @@ from statistics import median
 
 import numpy as np
 import pandas as pd
-from page import WORK, figure, publish, table
+from page import WORK, beside, publish, table
 from timing import afresh, peak_megabytes, timed
 
 import suffice as sf
@@ -48,7 +48,7 @@ if __name__ == "__main__":
     summary, slopes = runs[0][2::3]
     assert (np.abs(summary["mean"] - slopes) < 0.1 * summary["sd"]).all()
     own, memory, peer, its = (median(run[k] for run in runs) for k in (0, 1, 3, 4))
-    line = ["Logit, 10 numbers, 1e7 rows", f"{figure(own)} s", f"glum {figure(peer)} s"]
-    line += [f"{figure(own / peer)}×", f"{memory:,.0f} MB", f"{its:,.0f} MB"]
+    line = beside("Logit, 10 numbers, 1e7 rows", own, "glum", peer)
+    line += [f"{memory:,.0f} MB", f"{its:,.0f} MB"]
     header = "Model", "`sf.fit`", "Peer", "Ratio", "Our peak memory", "The peer's"
     publish("logit", table(header, [line]))

@@ -19,6 +19,11 @@ def figure(x: float) -> str:
     return f"{float(f'{x:.3g}'):,.0f}" if x >= 10 else f"{x:#.2g}".rstrip(".")
 
 
+def beside(name: str, ours: float, peer: str, theirs: float) -> list[str]:
+    """A line of our seconds, a peer's and their ratio, in the form that the chart reads."""
+    return [name, f"{figure(ours)} s", f"{peer} {figure(theirs)} s", f"{figure(ours / theirs)}×"]
+
+
 def publish(name: str, text: str, page: str = "benchmarks.md") -> None:
     """Replace what stands between <!-- name --> and <!-- /name -->."""
     print(text, flush=True)

@@ -4,7 +4,7 @@ import warnings
 
 import numpy as np
 import pandas as pd
-from page import figure, publish, table
+from page import beside, figure, publish, table
 from r_peer import in_r
 from timing import medians, timed
 
@@ -36,8 +36,7 @@ def gaussians(rng: np.random.Generator) -> list[str]:
     terms = "factor(g) + x5 + x6 + x7 + x8 + x9"
     texts = f"mvbind(x0, x1, x2, x3, x4) ~ {terms}", f"x0 ~ {terms}"
     five, one = medians([lambda text=text: sf.fit(text, rows, seed=1) for text in texts], 3)
-    peer = f"Our fit of one, {figure(one)} s"
-    return ["Five correlated gaussians", f"{figure(five)} s", peer, f"{figure(five / one)}×"]
+    return beside("Five correlated gaussians", five, "Our fit of one,", one)
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
-from page import figure, publish, table
+from page import beside, publish, table
 from r_peer import in_r
 from timing import forget_kernels, medians
 
@@ -46,7 +46,7 @@ def fitted(text: str, rows: pd.DataFrame, **options: object) -> None:
 def beside_bam(name: str, text: str, rows: pd.DataFrame) -> list[str]:
     (theirs,) = in_r(rows, f"bam({text}, poisson, d, discrete = TRUE)")
     (ours,) = medians([partial(fitted, text, rows)], 3)
-    return [name, f"{figure(ours)} s", f"`bam` {figure(theirs)} s", f"{figure(ours / theirs)}×"]
+    return beside(name, ours, "`bam`", theirs)
 
 
 def structured() -> list[list[str]]:
@@ -67,8 +67,7 @@ def structured() -> list[list[str]]:
         rows["y"] = rng.poisson(np.exp(0.1 * rows["plan"].cat.codes + effects - 1))
         whole = partial(fitted, f"y ~ plan + {term}", rows, data2={"W": neighbours})
         ours, plain = medians([whole, partial(fitted, "y ~ plan", rows)], 1)
-        peer = f"Our fit without it, {figure(plain)} s"
-        lines.append([name, f"{figure(ours)} s", peer, f"{figure(ours / plain)}×"])
+        lines.append(beside(name, ours, "Our fit without it,", plain))
     return lines
 
 

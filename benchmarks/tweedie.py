@@ -8,7 +8,7 @@ import warnings
 import numpy as np
 import pandas as pd
 from glum import GeneralizedLinearRegressor, TweedieDistribution
-from page import figure, publish, table
+from page import beside, figure, publish, table
 from timing import forget_kernels, medians
 
 import suffice as sf
@@ -53,8 +53,7 @@ def measure(name: str, rows: pd.DataFrame) -> list[str]:
     summary = found[POWER].summary()
     labels = [label.replace("[T.", "[") for label in found["glum"].feature_names_]
     gap = np.abs((summary["mean"][labels] - found["glum"].coef_) / summary["sd"][labels]).max()
-    seconds = f"{figure(fixed)} s", f"glum {figure(peer)} s"
-    return [name, *seconds, f"{figure(fixed / peer)}×", f"{gap:.2f} sd", f"{figure(free)} s"]
+    return [*beside(name, fixed, "glum", peer), f"{gap:.2f} sd", f"{figure(free)} s"]
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 from glum import GeneralizedLinearRegressor
-from page import figure, publish, table
+from page import beside, publish, table
 from r_peer import in_r
 from scipy.special import expit
 from smooths import TARIFF, policies
@@ -23,25 +23,21 @@ SPLINES = {
 }
 
 
-def line(name: str, ours: float, peer: str, theirs: float) -> list[str]:
-    return [name, f"{figure(ours)} s", f"{peer} {figure(theirs)} s", f"{figure(ours / theirs)}×"]
-
-
-def afresh(text: str, rows: pd.DataFrame, family: str) -> sf.Fit:
+def fitted(text: str, rows: pd.DataFrame, family: str) -> sf.Fit:
     forget_kernels()
     return sf.fit(text, rows, family=family, seed=1)
 
 
 def beside_glum(name: str, terms: pd.DataFrame, y: np.ndarray, family: str) -> list[str]:
     model = GeneralizedLinearRegressor(family=IN_GLUM[family], alpha=0, drop_first=True)
-    own = partial(afresh, f"y ~ {' + '.join(terms)}", terms.assign(y=y), family)
+    own = partial(fitted, f"y ~ {' + '.join(terms)}", terms.assign(y=y), family)
     ours, theirs = medians(
         [own, lambda: model.fit(terms, y).covariance_matrix(terms, y, robust=False)], 3
     )
     found = own().predict(terms[:500], kind="link")
     estimate = model.set_params(gradient_tol=1e-7).fit(terms, y).linear_predictor(terms[:500])
     assert np.mean(((found["mean"] - estimate) / found["sd"]) ** 2) < 0.1
-    return line(name, ours, "glum", theirs)
+    return beside(name, ours, "glum", theirs)
 
 
 def numbers_and_factors(rng: np.random.Generator) -> list[list[str]]:
@@ -61,12 +57,12 @@ def splines() -> list[list[str]]:
     rows, text, bam = policies(), TARIFF, f"bam({TARIFF}, poisson, d, discrete = TRUE)"
     for smooth, spline in SPLINES.items():
         text = text.replace(smooth, spline)
-    fitting = partial(afresh, text, rows, "poisson")
+    fitting = partial(fitted, text, rows, "poisson")
     ours, scoring = medians([fitting, partial(fitting().predict, rows[:100_000])], 3)
     (predicting,) = in_r(rows, "predict(g, d[1:100000, ], se.fit = TRUE)", before=f"g <- {bam}")
     return [
-        line("Poisson, three splines", ours, "`bam`", *in_r(rows, bam)),
-        line("Predicting 100,000 rows", scoring, "`bam`", predicting),
+        beside("Poisson, three splines", ours, "`bam`", *in_r(rows, bam)),
+        beside("Predicting 100,000 rows", scoring, "`bam`", predicting),
     ]
 
 

@@ -36,9 +36,10 @@ def derivative(expr: Expr, variable: Expr) -> Expr:
     """A linear predictor's slope stays a sum of products, which is quick to evaluate."""
     (outer,), sums = set_apart([expr])
     slope = _derivative(outer, variable)
-    for node, terms in sums.items():
-        if (inner := f.add_all(k * _derivative(x, variable) for k, x in terms)) is not ZERO:
-            slope += gradient(differentiable([outer])[0], [node])[0] * inner
+    inner = {n: f.add_all(k * _derivative(x, variable) for k, x in own) for n, own in sums.items()}
+    if moving := [node for node in inner if inner[node] is not ZERO]:
+        for node, factor in zip(moving, gradient(differentiable([outer])[0], moving), strict=True):
+            slope += factor * inner[node]
     whole = {node: f.add_all(k * x for k, x in terms) for node, terms in sums.items()}
     return transform([slope], whole.get)[0]
 
