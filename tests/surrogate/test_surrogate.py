@@ -13,7 +13,7 @@ import suffice as sf
 from suffice.engines import duck
 from suffice.fitting import outlook
 from suffice.inference.target import RawDraws
-from suffice.surrogate import keyless, resampling, strata
+from suffice.surrogate import held, resampling, strata
 
 N = 12_000
 RNG, RNG2 = np.random.default_rng(0), np.random.default_rng(1)
@@ -335,12 +335,12 @@ def test_the_certificate_rejects_a_spoilt_surrogate(monkeypatch, name):
             },
         )
 
-    def spoilt_keyless(*arguments, finish=keyless.HeldCells.finish):
+    def spoilt_keyless(*arguments, finish=held.HeldCells.finish):
         made = finish(*arguments)
         return replace(made, linear=made.linear + 0.3 * np.sqrt(-made.hessian.diagonal()))
 
     monkeypatch.setattr(strata, "expand", spoilt)
-    monkeypatch.setattr(keyless.HeldCells, "finish", spoilt_keyless)
+    monkeypatch.setattr(held.HeldCells, "finish", spoilt_keyless)
     model, rows = USUAL[name][0], ROWS.assign(y=USUAL[name][1])
     fit = sf.fit(model, rows, seed=1, draws=90, warmup=100)  # Too few to resample.
     assert (fit.certificate, fit.cells.strategy) == (None, "exact")

@@ -15,8 +15,9 @@ import numpy as np
 from suffice.expr.arrays import Array
 from suffice.threads import in_parallel
 
-_CHUNK = 32_768
-_FEW_GROUPS, _FEW_COLUMNS = 24, 3
+_CHUNK = 32_040  # At a power of two, the columns would contend for the same lines of the cache.
+_TILE = 60_000  # Values, few enough to stay in it.
+_FEW_COLUMNS = 3
 _WEAK = 1e-7  # Of an eigenvalue of the scaled cross-products, below which it has few digits left.
 
 
@@ -31,7 +32,7 @@ class Indexed:
     def width(self) -> int:
         return self.levels if self.coding is None else self.coding.shape[1]
 
-    def among(self, rows: slice) -> "Indexed":
+    def among(self, rows: slice | Array) -> "Indexed":
         numeric = None if self.numeric is None else self.numeric[rows]
         return replace(self, index=self.index[rows], numeric=numeric)
 
@@ -44,6 +45,18 @@ class Indexed:
 
     def sums(self, values: Array) -> Array:
         return np.bincount(self.index, self.weighted(values), self.levels + 1)[:-1]
+
+    def cross(self, values: Array, weights: Array | None = None) -> Array:
+        """From any × rows to any × its columns."""
+        if len(values) <= _FEW_COLUMNS:
+            sums = [self.sums(own if weights is None else own * weights) for own in values]
+            return self.coded(np.stack(sums))
+        from scipy.sparse import csc_array
+
+        size = len(self.index)
+        entries = self.weighted(np.ones(size) if weights is None else weights)
+        members = csc_array((entries, self.index, np.arange(size + 1)), (self.levels + 1, size))
+        return self.coded((members @ values.T)[:-1].T)
 
     def sums_by(self, groups: Array, count: int, values: Array) -> Array:
         """groups × columns"""
@@ -78,24 +91,27 @@ class Chunk:
 
     def sums(self, values: Array) -> Array:
         """From draws × rows to draws × columns."""
-        return np.hstack([values @ self.dense.T, *(_by_column(b, values) for b in self.indexed)])
+        return np.hstack([values @ self.dense.T, *(block.cross(values) for block in self.indexed)])
 
-    def _scaled(self, weights: Array) -> Array:
-        """The dense columns times the weights, laid out for `_by_column`."""
-        many = self.indexed and len(self.dense) > _FEW_COLUMNS
-        return np.asarray(np.multiply(self.dense, weights, order="F" if many else "K"))
+    def _dense_cross(self, weights: Array, other: "Chunk") -> Array:
+        total, sign = np.zeros((len(self.dense), len(other.dense))), _one_sign(weights)
+        symmetric = other is self and sign  # BLAS halves the work for that form.
+        scales = np.sqrt(sign * weights) if symmetric else weights
+        for rows in _tiles(*self.dense.shape):
+            scaled = self.dense[:, rows] * scales[rows]
+            total += scaled @ (scaled if symmetric else other.dense[:, rows]).T
+        return sign * total if symmetric else total
 
     def cross(self, weights: Array, other: "Chunk") -> Array:
         """Its transpose, times the weights, times the other."""
-        if other is self and not self.indexed and (sign := _one_sign(weights)):
-            scaled = self.dense * np.sqrt(sign * weights)
-            return np.asarray(sign * (scaled @ scaled.T))  # BLAS halves the work for this form.
-        top = other.sums(self._scaled(weights))
+        if len(other.dense) < len(self.dense):
+            return other.cross(weights, self).T
+        by_level = (block.cross(self.dense, weights) for block in other.indexed)
+        top = np.hstack([self._dense_cross(weights, other), *by_level])
         found = np.pad(top, [(0, sum(block.width for block in self.indexed)), (0, 0)])
-        scaled = None if other is self or not self.indexed else other._scaled(weights)
         for a, (block, span) in enumerate(zip(self.indexed, self.spans, strict=True)):
             own = block.weighted(weights)
-            left = top[:, span] if scaled is None else _by_column(block, scaled)
+            left = top[:, span] if other is self else block.cross(other.dense, weights)
             found[span, : len(other.dense)] = left.T
             for b, (second, columns) in enumerate(zip(other.indexed, other.spans, strict=True)):
                 if other is self and b < a:
@@ -111,23 +127,15 @@ class Chunk:
 
     def grouped(self, groups: Array, count: int, weights: Array) -> Array:
         """groups × columns"""
-        dense = _by_column(Indexed(groups, count, weights), self.dense).T
+        dense = Indexed(groups, count).cross(self.dense, weights).T
         return np.hstack(
             [dense, *(block.sums_by(groups, count, weights) for block in self.indexed)]
         )
 
 
-def _by_column(block: Indexed, values: Array) -> Array:
-    """From any × rows to any × its columns."""
-    if len(values) <= _FEW_COLUMNS:
-        return block.coded(np.stack([block.sums(own) for own in values]))
-    from scipy.sparse import csc_array
-
-    size = len(block.index)
-    entries = block.weighted(np.ones(size)), block.index, np.arange(size + 1)
-    members = csc_array(entries, (block.levels + 1, size))
-    few = block.levels <= _FEW_GROUPS and not values.flags.f_contiguous  # It saves a transpose.
-    return block.coded(((members.toarray() if few else members) @ values.T)[:-1].T)
+def _tiles(columns: int, rows: int) -> list[slice]:
+    step = max(_TILE // columns, 500)
+    return [slice(start, start + step) for start in range(0, rows, step)]
 
 
 def _one_sign(values: Array) -> int:
@@ -161,17 +169,24 @@ class BlockMatrix:
         self.size, self.width = size, 1 + len(numeric) + sum(block.width for block in indexed)
         self.factors = [block for block in indexed if block.coding is None]  # They must be last.
         # Each chunk's cross-products are a dense matrix, which must not cost more than its rows.
-        self._step = step = int(np.clip((widest or self.width) ** 2 // 128 * 8, _CHUNK, 65_536))
+        self._step = int(np.clip((widest or self.width) ** 2 // 128 * 8, _CHUNK, 2 * _CHUNK))
 
-        def chunk(start: int) -> Chunk:
-            rows = slice(start, min(start + step, size))
-            dense = np.empty((1 + len(numeric), rows.stop - start))
-            dense[0] = 1
-            for column, values, centre in zip(dense[1:], numeric, centres, strict=True):
-                np.subtract(values[rows], centre, out=column)
-            return Chunk(rows, dense, [block.among(rows) for block in indexed])
+        self._numeric, self._centres, self._indexed = numeric, centres, indexed
 
-        self._chunk = chunk
+    def among(self, rows: slice | Array) -> Chunk:
+        span = rows if isinstance(rows, slice) else slice(0, len(rows))
+        dense = np.empty((1 + len(self._numeric), span.stop - span.start))
+        dense[0] = 1
+        for column, values, centre in zip(dense[1:], self._numeric, self._centres, strict=True):
+            np.subtract(values[rows], centre, out=column)
+        if self._indexed and len(dense) > _FEW_COLUMNS:  # Sums by level then read whole rows.
+            by_column, dense = dense, np.empty_like(dense, order="F")
+            for tile in _tiles(*dense.shape):
+                dense[:, tile] = by_column[:, tile]
+        return Chunk(span, dense, [block.among(rows) for block in self._indexed])
+
+    def _chunk(self, start: int) -> Chunk:
+        return self.among(slice(start, min(start + self._step, self.size)))
 
     @cached_property
     def chunks(self) -> list[Chunk]:

@@ -63,9 +63,8 @@ def _linear_nodes(roots: list[Expr]) -> list[Expr]:
             linear.add(node)
 
     def chosen(node: Expr) -> bool:  # Outside a predictor, each parameter stands for itself.
-        return not node.varies or (
-            node in linear and not (isinstance(node, Call) and not node.plate)
-        )
+        whole = not isinstance(node, Call) or (node.plate and node.op != "neg")
+        return not node.varies or (node in linear and bool(whole))
 
     return [node for node in walk(roots, chosen) if node.varies and chosen(node)]
 

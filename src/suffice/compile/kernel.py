@@ -193,6 +193,11 @@ class Kernel:
                 return self._reserve(_padded(self.dense, PANEL))
         return self._held[slot].ctypes.data if slot in self._held else self._words.get(slot, 0)
 
+    @property
+    def reads(self) -> int:
+        """How many values one call reads, which is a measure of its cost."""
+        return self._used + sum(values.size for values in self._held.values())
+
     def whiten(self, centre: Array, matrix: Array) -> None:
         self.centre, self.matrix = centre, matrix
         spread, shift = np.zeros((self._extent, self.dense)), np.zeros(self._extent)
@@ -248,6 +253,8 @@ class Function:
 
         The parts are laid end to end, and one without rows serves for every row.
         """
+        if len(parts) == 1 and parts[0].ndim > 1:
+            return self._kernel.run(parts[0])[1]
         rows = max((len(part) for part in parts if part.ndim > 1), default=0)
         points, end = np.empty((rows or 1, self._kernel.dim)), 0
         for part in parts:

@@ -23,6 +23,7 @@ from suffice.fitting import costs
 from suffice.fitting.outlook import MANY_LEVELS, MOST_RICH, Outlook
 from suffice.fitting.smoothness import with_bases_checked
 from suffice.inference.binding import bind
+from suffice.inference.convergence import is_short
 from suffice.inference.posterior import Posterior
 from suffice.inference.run import Run, Sampled, require_method, run
 from suffice.inference.settings import Settings
@@ -32,7 +33,6 @@ from suffice.scanning.reduction import Collapsed, Planner, collapse, lay_over, s
 from suffice.surrogate.certificate import MOST_DEVIATION, MOST_ERROR, Certificate
 from suffice.surrogate.checking import check, errors_at
 from suffice.surrogate.expansion import LADDER, Method
-from suffice.surrogate.keyless import HeldCells
 from suffice.surrogate.kinks import held_cells
 from suffice.surrogate.resampling import resampled
 from suffice.surrogate.search import Search, SearchFailed, with_likelihood
@@ -42,7 +42,6 @@ from suffice.threads import one_thread
 
 MANY_CELLS = 100_000  # Past here, a surrogate is always tried.
 _FEW_CELLS = 1_000
-_REFINABLE = 1.2  # Times the limit. A surrogate without keys has already chosen its best fineness.
 _RESAMPLED = (
     "No surrogate could be certified, so the draws of one were resampled by the exact likelihood "
     "of all the rows."
@@ -79,7 +78,6 @@ def over_cells(collapsed: Collapsed, settings: Settings, clock: Stages) -> Outco
             or (method == "laplace" and not all(effects.tied for effects in posterior.effects))
             or (method == "auto" and _has_many_levels(posterior, len(layout.cells)))
         ):
-            from suffice.groups.chains import is_short
             from suffice.groups.choice import run_with_groups  # It loads SciPy.
 
             try:
@@ -87,7 +85,8 @@ def over_cells(collapsed: Collapsed, settings: Settings, clock: Stages) -> Outco
                 affordable = (
                     method == "auto" and costs.by_levels(len(layout.cells)) < costs.PATIENCE
                 )
-                if affordable and found.settings.method == "blocked" and is_short(found):
+                blocked = found.settings.method == "blocked"
+                if affordable and blocked and is_short(found.values, found.per_level):
                     raise NotApplicable("updating them in blocks mixed too slowly")
                 return Outcome(collapsed, found, None, certificate)
             except NotApplicable as error:
@@ -163,8 +162,7 @@ class _Driver:
                 f"the finest surrogate was off by an sd of {verdict.error:.2g} and at worst by "
                 f"{verdict.worst:.2g}, where the limits are {MOST_ERROR} and {MOST_DEVIATION}"
             )
-            settled = isinstance(method, HeldCells) and verdict.error > _REFINABLE * MOST_ERROR
-            if settled or (fineness is LADDER[-1] and self.source.engine.local):
+            if expansion.is_finest or (fineness is LADDER[-1] and self.source.engine.local):
                 errors = partial(errors_at, method, expansion, sampled, "weighted the draws")
                 if (draws := resampled(errors, sampled, rng)) is None:
                     break

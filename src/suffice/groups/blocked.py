@@ -13,7 +13,7 @@ from suffice.groups.chains import Chains
 from suffice.groups.conditional import SIZES
 from suffice.groups.hamiltonian import Hamiltonian
 from suffice.inference import mode
-from suffice.inference.geometry.multilevel import in_the_best_basin
+from suffice.inference.geometry.basins import in_the_best_basin
 from suffice.inference.geometry.whitening import starting
 from suffice.inference.posterior import Posterior
 from suffice.inference.run import Run

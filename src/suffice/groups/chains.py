@@ -10,7 +10,7 @@ import numpy as np
 from suffice.errors import counted
 from suffice.expr.arrays import Array
 from suffice.expr.nodes import Expr, Param
-from suffice.inference.convergence import diagnose, to_check
+from suffice.inference.convergence import is_short
 from suffice.inference.posterior import Posterior
 from suffice.inference.run import Run, terms_of
 from suffice.inference.settings import Settings
@@ -20,8 +20,6 @@ from suffice.threads import in_parallel
 _AT_ONCE = 0.3  # Seconds of one chain, by its estimated cost, between chances to be interrupted.
 _MOST_THINNING = 16
 _MOST_IN_MEMORY = 2**26  # Values. More than this go to a temporary file.
-_WATCHED_LEVELS, _STRETCHES = 50, 10
-_R_HAT, _ESS, _SHARE = 1.009, 450, 0.25  # A margin inside what the diagnostics ask.
 
 
 class Chain(Protocol):
@@ -92,7 +90,7 @@ class Chains:
             values[k, turn.start : turn.stop] = self._natural(exprs, states)
 
         self._in_turns(draws, 1, work, 0, draws)
-        while thinning < _MOST_THINNING and is_short(run):
+        while thinning < _MOST_THINNING and is_short(values, run.per_level):
             thinning, kept = 2 * thinning, draws // 2
             for held in values, *stats.values():
                 for number in range(kept):
@@ -108,30 +106,3 @@ def _room(shape: tuple[int, int, int]) -> Array:
         return np.empty(shape)
     with TemporaryFile() as file:
         return np.asarray(np.memmap(file, float, "w+", shape=shape))
-
-
-def _slowest(values: Array, levels: Array) -> Array:
-    """By how much the means of stretches of a chain differ, in the effects and in their squares."""
-    length = values.shape[1] // _STRETCHES or 1
-    own = (
-        values[:, : length * min(_STRETCHES, values.shape[1])]
-        .take(levels, axis=2)
-        .astype(np.float32)
-    )
-    own -= own.mean(axis=(0, 1))
-    slowness = [
-        x.reshape(-1, length, len(levels)).mean(axis=1).var(axis=0) / x.var(axis=(0, 1))
-        for x in (own, own * own)
-    ]
-    return np.asarray(levels[np.argsort(-np.maximum(*slowness))[:_WATCHED_LEVELS]])
-
-
-def is_short(run: Run) -> bool:
-    """Those who ask for few draws get effective draws in proportion."""
-    values, checked = run.values, to_check(run.per_level)
-    shared, levels = checked[~run.per_level[checked]], checked[run.per_level[checked]]
-    watched = np.r_[shared, _slowest(values, levels)] if len(levels) else shared
-    table = diagnose(np.ascontiguousarray(values[:, :, watched].transpose(2, 0, 1)))
-    wanted = min(_ESS, _SHARE * values.shape[0] * values.shape[1])
-    most = 1 + (_R_HAT - 1) * _ESS / wanted * (1.5 if len(checked) > 100 else 1)
-    return bool((table[:, 1:3] < wanted).any() or (table[:, 3] > most).any())

@@ -14,6 +14,8 @@ from suffice.expr.arrays import Array
 
 COLUMNS = ("mcse_mean", "ess_bulk", "ess_tail", "r_hat")
 MOST_CHECKED = 2_000
+_WATCHED_LEVELS, _STRETCHES = 50, 10
+_R_HAT, _ESS, _SHARE = 1.009, 450, 0.25  # A margin inside what the diagnostics ask.
 
 
 @cache
@@ -94,3 +96,30 @@ def to_check(per_level: Array) -> Array:
     if len(levels) > room:
         levels = levels[np.linspace(0, len(levels) - 1, room).astype(int)]
     return np.union1d(np.flatnonzero(~per_level), levels)
+
+
+def _slowest(values: Array, levels: Array) -> Array:
+    """By how much the means of stretches of a chain differ, in the effects and in their squares."""
+    length = values.shape[1] // _STRETCHES or 1
+    own = (
+        values[:, : length * min(_STRETCHES, values.shape[1])]
+        .take(levels, axis=2)
+        .astype(np.float32)
+    )
+    own -= own.mean(axis=(0, 1))
+    slowness = [
+        x.reshape(-1, length, len(levels)).mean(axis=1).var(axis=0) / x.var(axis=(0, 1))
+        for x in (own, own * own)
+    ]
+    return np.asarray(levels[np.argsort(-np.maximum(*slowness))[:_WATCHED_LEVELS]])
+
+
+def is_short(values: Array, per_level: Array) -> bool:
+    """Of chains × draws × parameters. Those who ask for few draws need fewer effective ones."""
+    checked = to_check(per_level)
+    shared, levels = checked[~per_level[checked]], checked[per_level[checked]]
+    watched = np.r_[shared, _slowest(values, levels)] if len(levels) else shared
+    table = diagnose(np.ascontiguousarray(values[:, :, watched].transpose(2, 0, 1)))
+    wanted = min(_ESS, _SHARE * values.shape[0] * values.shape[1])
+    most = 1 + (_R_HAT - 1) * _ESS / wanted * (1.5 if len(checked) > 100 else 1)
+    return bool((table[:, 1:3] < wanted).any() or (table[:, 3] > most).any())

@@ -4,7 +4,7 @@ Newton's method runs in the coordinates that the last curvature whitens. Differe
 are then always taken across a fraction of a posterior sd, whether that is 1e9 or 1e-9.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -15,6 +15,8 @@ from suffice.collapsing.matrix import inverse_cholesky
 from suffice.expr.arrays import Array
 from suffice.inference.target import Density
 from suffice.threads import cores, in_parallel
+
+type Hessian = Callable[[Array], tuple[Array, Array]]  # With the gradient before it.
 
 MANY = 150  # Parameters, past which a curvature costs as much as a whole climb.
 _STARTS = 16
@@ -119,7 +121,9 @@ def _line_search(
     return best
 
 
-def newton(density: Density, point: Array, matrix: Array, limit: int = 200) -> Mode:
+def newton(
+    density: Density, point: Array, matrix: Array, limit: int, known: Hessian | None = None
+) -> Mode:
     """`matrix` is a guess at the posterior's scale. A saddle is left along its rising direction."""
     (value,), (gradient,) = density(point)
     stalls = 0
@@ -132,15 +136,18 @@ def newton(density: Density, point: Array, matrix: Array, limit: int = 200) -> M
         with np.errstate(all="ignore"):
             if len(point) > MANY:
                 (value,), (gradient,) = density(point := ascend(density, point, matrix))
-            curvature = curvature_at(density, point, gradient, matrix)
-            root, signs = whiten(curvature)
+            root, signs = whiten(
+                curvature_at(density, point, gradient, matrix)
+                if known is None
+                else np.nan_to_num(-matrix.T @ known(point)[1] @ matrix)
+            )
             matrix = matrix @ root
             step = gradient @ matrix
             gain = float(step @ step)
             if not (np.isfinite(matrix).all() and np.isfinite(gain)):
                 break
             stretches = np.log((root**2).sum(axis=0))
-            settled = bool(np.abs(stretches).max() < 0.5)
+            settled = known is not None or bool(np.abs(stretches).max() < 0.5)
             if gain < 1e-4 and settled and signs[0] > 0:
                 return Mode(point + matrix @ step, finished(matrix), value + gain / 2)
             if signs[0] < 0 and gain < 1:
@@ -201,7 +208,12 @@ def climb(
 
 
 def search(
-    density: Density, first: Mode, start: Array, scale: Array, rng: Generator
+    density: Density,
+    first: Mode,
+    start: Array,
+    scale: Array,
+    rng: Generator,
+    known: Hessian | None = None,
 ) -> tuple[list[Mode], list[Mode]]:
     """The modes that dispersed starts find, heaviest first: those of some mass, and the rest."""
     modes, lesser = [first], []
@@ -215,7 +227,7 @@ def search(
         if top is not None and first.found and density(top)[0][0] < best - 10 * len(start) - 30:
             lesser.append(Mode(top, first.matrix, float(density(top)[0][0])))
         elif top is not None:
-            mode = newton(density, top, first.matrix if first.found else np.diag(scale), limit=60)
+            mode = newton(density, top, first.matrix if first.found else np.diag(scale), 60, known)
             if mode.found and all(
                 min(m.distance(mode.point), mode.distance(m.point)) > 2 for m in modes if m.found
             ):

@@ -1,12 +1,12 @@
 """A posterior over unconstrained parameters."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from suffice.expr.arrays import Array, Bindings
-from suffice.expr.nodes import Expr, Param
+from suffice.expr.nodes import Expr, Param, params_of
 from suffice.expr.triangles import Triangle
 from suffice.model.sites import Variable
 
@@ -41,6 +41,14 @@ class Effects:
 
 
 @dataclass(frozen=True, slots=True)
+class Outer:
+    """A likelihood as a function of one vector, in which it can give its gradient and Hessian."""
+
+    coordinates: Expr
+    derivatives: Callable[[Array], tuple[Array, Array]]
+
+
+@dataclass(frozen=True, slots=True)
 class Posterior:
     bindings: Bindings
     log_likelihood: Expr
@@ -56,10 +64,16 @@ class Posterior:
     owners: Mapping[Expr, str] = field(default_factory=dict)  # The plate of a vector of effects.
     resumed: Mapping[Expr, Array] = field(default_factory=dict)  # Starts from an earlier search.
     whitening: Array | None = None  # And the matrix that whitened the unknowns there.
+    outer: Outer | None = None
 
     @property
     def log_density(self) -> Expr:
         return self.log_likelihood + self.log_prior
+
+    @property
+    def spreads(self) -> set[Param]:
+        """The unknowns that set the scales of the effects."""
+        return set(params_of(*(x for e in self.effects for row in e.factor for x in row)))
 
     def start(self) -> dict[Expr, Array]:
         starts: dict[Expr, Array] = {unknown.node: unknown.start for unknown in self.unknowns}

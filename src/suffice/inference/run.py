@@ -3,13 +3,15 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import cycle
 
 import numpy as np
 
 from suffice.errors import DataError, ModelError, counted, listing
 from suffice.expr.arrays import Array
 from suffice.expr.nodes import Expr
-from suffice.inference import approximate, nuts
+from suffice.inference import approximate, nuts, quarter_turns
+from suffice.inference.convergence import is_short
 from suffice.inference.geometry.low_rank import with_low_rank
 from suffice.inference.geometry.whitening import Geometry, flat_geometry
 from suffice.inference.posterior import Posterior
@@ -22,6 +24,7 @@ from suffice.model.sites import Variable
 _TARGET_ACCEPT = 0.8
 _CAREFUL_ACCEPT = 0.97  # For a second run, if the first diverged and the user set no target.
 _TOLERATED_DIVERGENCES = 0.001
+_COSTLY = 50_000  # Values read for a gradient, from which it pays to take fewer steps from Python.
 _WARMUP, _BRIEF_WARMUP = 1000, 200
 
 
@@ -116,6 +119,35 @@ def terms_of(posterior: Posterior) -> tuple[list[Series], list[Expr]]:
     ]
 
 
+def _turn(
+    geometry: Geometry, settings: Settings, rng: np.random.Generator, clock: Stages
+) -> tuple[RawDraws, str] | None:
+    """Unless it was asked for, it gives way to NUTS at any sign of trouble."""
+    forced, starts = settings.method == "hmc", geometry.starts()
+    for_nuts = settings.method == "nuts" or settings.target_accept or settings.max_tree_depth
+    if not forced and (for_nuts or len(starts) > 1 or geometry.kernel.reads < _COSTLY):
+        return None
+    seeds = rng.integers(2**63, size=settings.chains).tolist()
+    warmup = settings.warmup or quarter_turns.WARMUP
+    draws = quarter_turns.sample(
+        geometry.kernel,
+        np.array([start(seed) for start, seed in zip(cycle(starts), seeds)]),
+        draws=settings.draws,
+        warmup=warmup,
+        rng=rng,
+        only_if_quick=not forced,
+        progress=clock.progress,
+    )
+    if draws is None or not (forced or _has_mixed(draws)):
+        return None
+    return draws, f"HMC: {counted(settings.chains, 'chain')} of {warmup:,} + {settings.draws:,}"
+
+
+def _has_mixed(draws: RawDraws) -> bool:
+    smooth = draws.stats["diverging"].mean() <= _TOLERATED_DIVERGENCES
+    return bool(smooth) and not is_short(draws.points, np.ones(draws.points.shape[-1], dtype=bool))
+
+
 def _sample(geometry: Geometry, settings: Settings, clock: Stages) -> tuple[RawDraws, str]:
     seed = int(np.random.SeedSequence(settings.seed).generate_state(1, np.uint64)[0])
     warmup = settings.warmup or (_BRIEF_WARMUP if geometry.is_nearly_normal() else _WARMUP)
@@ -142,11 +174,9 @@ def _sample(geometry: Geometry, settings: Settings, clock: Stages) -> tuple[RawD
     return draws, f"NUTS: {chains} of {warmup:,} + {settings.draws:,}{aim}"
 
 
-def _infer(
+def _approximate(
     geometry: Geometry, settings: Settings, rng: np.random.Generator, clock: Stages
 ) -> tuple[RawDraws, str]:
-    if settings.has_chains:
-        return _sample(geometry, settings, clock)
     count = counted(settings.draws, "draw")
     if settings.method == "laplace":
         if not geometry.modes[0].found:
@@ -229,17 +259,24 @@ class Sampled:
         require_method(posterior, settings)
         self._terms, self._exprs = terms_of(posterior)
         require_room(settings, self._terms[-1].span.stop)
-        geometry = geometry_of(posterior, rng)
-        self.geometry = with_low_rank(geometry) if settings.has_chains else geometry
+        self.geometry = geometry_of(posterior, rng)
         clock.begin("sample")
-        self.draws, self._description = _infer(self.geometry, settings, rng, clock)
+        if not settings.has_chains:
+            found = _approximate(self.geometry, settings, rng, clock)
+        elif turned := _turn(self.geometry, settings, rng, clock):
+            found, self.settings = turned, replace(settings, method="hmc")
+        else:
+            self.geometry = with_low_rank(self.geometry)
+            found = _sample(self.geometry, settings, clock)
+            self.settings = replace(settings, method="nuts")
+        self.draws, self._description = found
 
     def labelled(self) -> Run:
         """The labelled draws are written over the raw ones, so call this once."""
         self._clock.begin("summarise")
         draws, geometry, posterior = self.draws, self.geometry, self.posterior
         return Run(
-            replace(self.settings, method="nuts") if self.settings.has_chains else self.settings,
+            self.settings,
             f"{self._description}, seed {self.settings.seed}.",
             self._terms,
             geometry.constrain(self._exprs, draws.points, overwrite=True),

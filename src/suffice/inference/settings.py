@@ -6,7 +6,7 @@ from numbers import Integral, Real
 
 from suffice.errors import ModelError, listing
 
-_CHAINED = "auto", "nuts", "integrated", "blocked"
+_CHAINED = "auto", "nuts", "hmc", "integrated", "blocked"
 _CHOICES = {"method": (*_CHAINED, "svi", "laplace"), "guide": ("full-rank", "mean-field")}
 _WHOLE = {
     "chains": 1,
@@ -18,7 +18,7 @@ _WHOLE = {
     "particles": 1,
 }
 _ONLY_FOR = {
-    **dict.fromkeys(("target_accept", "max_tree_depth"), ("nuts", *_CHAINED)),
+    **dict.fromkeys(("target_accept", "max_tree_depth"), ("nuts", "auto", "integrated", "blocked")),
     **dict.fromkeys(("guide", "steps", "learning_rate", "particles"), ("svi",)),
 }
 

@@ -13,14 +13,14 @@ from suffice.compile.kernel import Function
 from suffice.expr import functions as f
 from suffice.expr.arrays import Array, Bindings
 from suffice.expr.derivatives import differentiable, gradient
-from suffice.expr.nodes import ROWS, Data, Dot, Expr, Gather, Param, Sum, const
+from suffice.expr.nodes import ROWS, Data, Expr, Gather, Param, Sum, const
 from suffice.expr.rewrites import transform
 from suffice.expr.separation import without_constants
 from suffice.surrogate.predictors import Predictors
 from suffice.threads import in_parallel
 
-_DRAWS = 16  # At one time, so that their predictors stay in the cache.
-_FEW_COLUMNS = 4
+_DRAWS = 48  # At one time: enough for BLAS, and few enough for the cache.
+_FEW_COLUMNS = 3
 
 type Results = Sequence[tuple[Expr, str | None]]
 
@@ -43,14 +43,8 @@ class AtDraws:
             ]
             if len(parts) > _FEW_COLUMNS:
                 parts = [self._products.setdefault(k, Param(f"product {k}", ROWS))]
-            for j, (block, span) in enumerate(zip(chunk.indexed, chunk.spans, strict=True)):
-                columns = self._fixed.plate("columns", block.width)
-                places = slot.span.start + np.arange(span.start, span.stop)
-                effects: Expr = Gather(x, self._fixed.data(places, columns))
-                if block.coding is not None:
-                    levels = self._fixed.plate("levels", block.levels)
-                    effects = Dot(self._fixed.data(block.coding), effects, columns, levels, False)
-                numeric = 1 if block.numeric is None else _data("number", k, j)
+            for j, effects in enumerate(predictors.effects(k, self._fixed)):
+                numeric = 1 if chunk.indexed[j].numeric is None else _data("number", k, j)
                 parts.append(Gather(effects, _data("index", k, j)) * numeric)
             self._etas[slot.node] = f.add_all(parts)
         self._density = without_constants(predictors.density)
@@ -73,7 +67,17 @@ class AtDraws:
         sizes = self._fixed.sizes | {ROWS: rows.stop - rows.start}
         function = Function(self._inputs, results, Bindings(sizes, known))
         dense = [(self._slots[k].span.start, chunks[k].dense) for k in self._products]
-        return lambda x: function(x, *(x[:, at : at + len(own)] @ own for at, own in dense))
+
+        def at(x: Array) -> Array:
+            size, end = sizes[ROWS], x.shape[1]
+            points = np.empty((len(x), end + size * len(dense)))
+            points[:, :end] = x
+            for start, own in dense:
+                out = points[:, end : (end := end + size)]
+                np.matmul(x[:, start : start + len(own)], own, out=out)
+            return function(points)
+
+        return at
 
     def _summed(self, draws: Array, results: Results, finish: Callable[..., Array]) -> Array:
         def work(chunks: Sequence[Chunk]) -> Array:

@@ -19,6 +19,7 @@ from suffice.surrogate.search import coordinates_of, locate
 
 RANDOM_DRAWS = 64
 _MOST_EXTREMES = 400
+_FEW_EFFECTS = 200  # So few may well pass as a whole, which is the stricter test.
 _VALUES = 2**18  # Draws × the largest plate, at one time.
 _REASON = "checked the surrogate against the exact likelihood"
 
@@ -116,7 +117,9 @@ def _by_block(
 def check(method: Method, expansion: Expansion, sampled: Sampled, rng: Generator) -> Verdict:
     posterior, geometry = sampled.posterior, sampled.geometry
     chosen = choose(posterior, geometry, sampled.draws.points, rng)
-    if not posterior.effects:
-        return Verdict.of(errors_at(method, expansion, sampled, _REASON, chosen))
+    if sum(posterior.bindings.sizes[e.plate] for e in posterior.effects) <= _FEW_EFFECTS:
+        verdict = Verdict.of(errors_at(method, expansion, sampled, _REASON, chosen))
+        if verdict.passed or all(effects.tied for effects in posterior.effects):
+            return verdict
     points = locate(method, posterior, geometry, chosen)
     return _by_block(method, expansion, posterior, geometry, chosen, points)

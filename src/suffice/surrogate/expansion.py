@@ -4,18 +4,24 @@ It is a function of a few coordinates, which are in turn expressions of the mode
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, Self
 
+import numpy as np
+
 from suffice.collapsing.layout import Layout
+from suffice.compile.kernel import Function
 from suffice.expr import functions as f
 from suffice.expr.arrays import Array, Bindings
 from suffice.expr.nodes import Expr, Param
+from suffice.inference.posterior import Outer
+from suffice.threads import cores, in_parallel
 
 type Point = dict[Expr, Array]  # A value for each coordinate. Any axis before the last holds draws.
 
 PILOT = 16_384
+_COMPILED = 500_000  # Draws × rows, from which a kernel repays its compiling.
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +51,7 @@ class Expansion(ABC):
     exact: float = 0.0  # The log-likelihood at the point.
     constant: float = 0.0  # What its rows leave unexplained of that.
     ceiling: float = 1e300  # Always there, so that the search and the sampler share a kernel.
+    is_finest: bool = False  # Trying again would give no better one.
 
     @abstractmethod
     def of_rows(self, bindings: Bindings) -> Expr:
@@ -78,11 +85,24 @@ class Expansion(ABC):
 
     def at(self, points: Point) -> Array:
         bindings = self.bindings()
-        return bindings.evaluate(self.log_likelihood(bindings), points)[..., 0]
+        value, (first, *_) = self.log_likelihood(bindings), points.values()
+        if first.ndim < 2 or len(first) * len(self.counts) < _COMPILED:
+            return bindings.evaluate(value, points)[..., 0]
+        function = Function(list(self.coordinates), [(value, None)], bindings)
+        parts = np.array_split(np.hstack([points[node] for node in self.coordinates]), cores())
+        return np.concatenate(list(in_parallel(function, parts)))[:, 0]
 
-    def damped(self) -> Self | None:
-        """One that takes a safer step, if there is such."""
+    def outer(self, coordinates: Sequence[Expr]) -> Outer | None:
+        """Its own derivatives, if it has a quick way to them."""
         return None
+
+    @property
+    def can_be_damped(self) -> bool:
+        return False
+
+    def damped(self) -> Self:
+        """One that takes a safer step."""
+        return self
 
     def capped(self, draws: Point) -> Self:
         """With a ceiling far above anything that these draws reach."""

@@ -19,7 +19,8 @@ from suffice.expr.arrays import Array
 from suffice.expr.nodes import Expr, walk
 from suffice.expr.rewrites import substitute, transform
 from suffice.surrogate.expansion import LADDER, Expansion, Fineness, Point
-from suffice.surrogate.keyless import HeldCells, Keyless
+from suffice.surrogate.held import HeldCells
+from suffice.surrogate.keyless import Keyless
 from suffice.surrogate.predictors import Predictors
 
 _ROUNDING = 3.0  # Its half width, in posterior sds of a typical row's predictor.

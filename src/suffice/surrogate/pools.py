@@ -1,27 +1,128 @@
-"""Pools of rows, each scored at its mean row, which carry a likelihood beyond its quadratic."""
+"""The rows of a surrogate: pools, each scored at its mean row, and rows that stay as they are."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 from itertools import pairwise
 
 import numpy as np
 
-from suffice.collapsing.matrix import Indexed
+from suffice.collapsing.matrix import Chunk, Indexed
 from suffice.expr import functions as f
 from suffice.expr.arrays import Array, Bindings
-from suffice.expr.nodes import Dot, Expr, Gather, Param, Sum, const
+from suffice.expr.nodes import Expr, Gather, Sum
 from suffice.surrogate.predictors import Predictors
+from suffice.surrogate.sums import Part
 
 _MOST_DENSE = 60_000  # Entries of the mean rows.
+_FEWEST_ROWS = 32  # With fewer, the kernel would be compiled again as a plain loop.
+
+
+@dataclass(frozen=True)
+class Kept:
+    """Like pools, they are filled up with rows that have no count."""
+
+    predictors: Predictors
+    part: Part
+    counts: Array
+
+    @classmethod
+    def of(cls, predictors: Predictors, cells: Array) -> "Kept":
+        rows = np.pad(cells, (0, max(_FEWEST_ROWS - len(cells), 0)))
+        part = Part([s.matrix.among(rows) for s in predictors.slots], predictors.of_chunk(rows))
+        return cls(predictors, part, predictors.layout.cells.counts[cells])
+
+    def __len__(self) -> int:
+        return len(self.part)
+
+    def times(self, slot: int, plate: str, bindings: Bindings) -> Expr:
+        """A predictor, less its intercept."""
+        chunk, data = self.part.chunks[slot], bindings.data
+        parts = self.predictors.dense_product(slot, chunk.dense.T, plate, bindings)
+        for block, effects in zip(
+            chunk.indexed, self.predictors.effects(slot, bindings), strict=True
+        ):
+            numeric = 1 if block.numeric is None else data(block.numeric, plate)
+            parts += Gather(effects, data(block.index, plate)) * numeric
+        return parts
 
 
 @dataclass(frozen=True, slots=True)
+class _Simplified:
+    """Of one factor, each pool keeps its main level, and has the table's mix of the rest."""
+
+    main: Array
+    value: Array
+    mix: Array  # Over all the columns.
+    share: Array
+
+
+@dataclass(frozen=True)
 class Pools:
+    """Among many levels their rows are simplified, so that a pool costs no more to score than a
+    row. `part` is what is then scored, and the quadratic makes up the difference."""
+
+    predictors: Predictors
     means: list[Array]  # For each slot, pools × columns.
     inputs: Mapping[Expr, Array]
-    weights: Array
-    counts: Array
+    curvature: Array
+    counts: Array  # Of those that hold rows, which come first.
+
+    @classmethod
+    def empty(cls, predictors: Predictors) -> "Pools":
+        """Pools of no weight give the kernel the form that it will need."""
+        zeros, slots = np.zeros(_FEWEST_ROWS), predictors.slots
+        means = [np.eye(1, slot.matrix.width).repeat(_FEWEST_ROWS, axis=0) for slot in slots]
+        inputs = predictors.of_chunk(zeros.astype(np.intp))
+        return cls(predictors, means, inputs, zeros, zeros[:0])
+
+    def __len__(self) -> int:
+        return len(self.curvature)
+
+    @property
+    def shares(self) -> Array:
+        own = self.curvature * (np.arange(len(self)) < len(self.counts))
+        return np.asarray(own / (own.sum() or 1))
+
+    @cached_property
+    def _scored(self) -> list[tuple[Array, list[_Simplified]]]:
+        return [
+            _simplified(means, slot.matrix.factors, self.shares)
+            for means, slot in zip(self.means, self.predictors.slots, strict=True)
+        ]
+
+    @property
+    def part(self) -> Part:
+        return Part([Chunk(slice(None), matrix.T, ()) for matrix, _ in self._scored], self.inputs)
+
+    def times(self, slot: int, plate: str, bindings: Bindings) -> Expr:
+        """A predictor, less its intercept."""
+        (matrix, blocks), own = self._scored[slot], self.predictors.slots[slot]
+        x, data, start = self.predictors.node, bindings.data, own.span.start
+        dense = matrix.shape[1] - sum(block.levels for block in own.matrix.factors) * bool(blocks)
+        parts = [self.predictors.dense_product(slot, matrix[:, :dense], plate, bindings)]
+        for block in blocks:
+            mix = np.pad(block.mix, (start, self.predictors.width - own.span.stop))
+            parts.append(data(block.value, plate) * Gather(x, data(start + block.main, plate)))
+            parts.append(data(block.share, plate) * Sum(data(mix, x.plate) * x, str(x.plate)))
+        return f.add_all(parts)
+
+
+def _simplified(
+    means: Array, factors: Sequence[Indexed], shares: Array
+) -> tuple[Array, list[_Simplified]]:
+    matrix, blocks, pools = means.copy(), [], np.arange(len(means))
+    for span in _spans(means.shape[1], factors if means.size > _MOST_DENSE else ()):
+        main, mix = span.start + np.abs(means[:, span]).argmax(axis=1), np.zeros(means.shape[1])
+        mix[span] = shares @ np.abs(means[:, span])
+        mix /= mix.sum() or 1
+        # What the main level holds beyond its part of the mix.
+        total, part = means[:, span].sum(axis=1), np.minimum(mix[main], 0.999)
+        value = (means[pools, main] - total * part) / (1 - part)
+        matrix[:, span] = np.outer(total - value, mix[span])
+        matrix[pools, main] += value
+        blocks.append(_Simplified(main, value, mix, total - value))
+    return matrix, blocks
 
 
 def least_informed(groupings: Sequence[Array], curvature: Array) -> Array:
@@ -37,12 +138,17 @@ def least_informed(groupings: Sequence[Array], curvature: Array) -> Array:
 
 def pooled(predictors: Predictors, groups: Array, count: int, weights: Array) -> Pools:
     """The weighted means of each group. The rows of the group `count` are left out."""
+    if not count:
+        return Pools.empty(predictors)
     totals = np.bincount(groups, weights, count + 1)
     shares = weights / totals[groups]
+    # Copies of no weight fill it up.
+    rows, spare = np.resize(np.arange(count), size := max(count, _FEWEST_ROWS)), (0, size - count)
     return Pools(
-        [slot.matrix.grouped(groups, count + 1, shares)[:count] for slot in predictors.slots],
-        {node: np.bincount(groups, shares * x)[:count] for node, x in predictors.inputs.items()},
-        totals[:count],
+        predictors,
+        [slot.matrix.grouped(groups, count + 1, shares)[rows] for slot in predictors.slots],
+        {node: np.bincount(groups, shares * x)[rows] for node, x in predictors.inputs.items()},
+        np.pad(totals[:count], spare),
         np.bincount(groups, predictors.layout.cells.counts)[:count],
     )
 
@@ -52,22 +158,20 @@ def _spans(width: int, indexed: Sequence[Indexed]) -> list[slice]:
     return [slice(start, stop) for start, stop in pairwise(ends.tolist())]
 
 
-def with_margins(
-    pools: Pools, slot: int, indexed: Sequence[Indexed], groups: Array, curvature: Array
-) -> Pools:
+def with_margins(pools: Pools, slot: int, groups: Array, curvature: Array) -> Pools:
     """With a pool for each level's rows that lie in the pools of other levels.
 
     Those pools average the level away, and so lose its own cubic term. Its margin is the table's
     mean row, moved to that level. One pool of negative weight for each factor takes back what the
     margins would count twice: l(a + b) is about l(a) + l(b) - l(0).
     """
-    means, shares = pools.means[slot], pools.weights / pools.weights.sum()
-    rows, weights = [means], [pools.weights]
+    means, shares = pools.means[slot], pools.shares
+    rows, weights, indexed = [means], [pools.curvature], pools.predictors.slots[slot].matrix.factors
     for block, span in zip(indexed, _spans(means.shape[1], indexed), strict=True):
         if block.numeric is None:
-            own = np.c_[
-                means[:, span], 1 - means[:, span].sum(axis=1)
-            ]  # Last, the reference level.
+            own = means[: len(pools.counts), span]
+            # Last come the reference level, and the rows that stay as they are.
+            own = np.pad(np.c_[own, 1 - own.sum(axis=1)], [(0, 1), (0, 0)], constant_values=1)
             kept = (1 - own * own * own).take(groups * own.shape[1] + block.index)
             lost = np.bincount(block.index, curvature * kept, own.shape[1])
             if (
@@ -82,75 +186,12 @@ def with_margins(
                 weights.append(np.append(lost[levels], -lost[levels].sum()))
     added = sum(map(len, rows[1:]))
     return Pools(
+        pools.predictors,
         [
             np.vstack(rows) if k == slot else np.ones((len(m) + added, 1))
             for k, m in enumerate(pools.means)
         ],
         {node: np.append(x, np.full(added, shares @ x)) for node, x in pools.inputs.items()},
         np.concatenate(weights),
-        np.pad(pools.counts, (0, added)),
+        pools.counts,
     )
-
-
-@dataclass(frozen=True, slots=True)
-class _Simplified:
-    """Of one factor, each pool keeps its main level, and has the table's mix of the rest."""
-
-    main: Array
-    value: Array
-    mix: Array  # Over all the columns.
-    share: Array
-
-
-class MeanRows:
-    """Among many levels they are simplified, so that a pool costs no more to score than a row.
-
-    `matrix` is what is then scored. The quadratic makes up the difference.
-    """
-
-    def __init__(self, means: Array, indexed: Sequence[Indexed], weights: Array) -> None:
-        spans = _spans(means.shape[1], indexed if means.size > _MOST_DENSE else ())
-        self.matrix, self._blocks, pools = means.copy(), [], np.arange(len(means))
-        self._dense = spans[0].start if spans else means.shape[1]
-        for span in spans:
-            main, mix = span.start + np.abs(means[:, span]).argmax(axis=1), np.zeros(means.shape[1])
-            mix[span] = np.abs(weights) @ np.abs(means[:, span])
-            mix /= mix.sum() or 1
-            # What the main level holds beyond its part of the mix.
-            total, part = means[:, span].sum(axis=1), np.minimum(mix[main], 0.999)
-            value = (means[pools, main] - total * part) / (1 - part)
-            self.matrix[:, span] = np.outer(total - value, mix[span])
-            self.matrix[pools, main] += value
-            self._blocks.append(_Simplified(main, value, mix, total - value))
-        # A row that stays as it is loses nothing. If the others are few, they need lose nothing.
-        lost = means[:, self._dense :] - self.matrix[:, self._dense :]
-        self._whole = np.flatnonzero(np.abs(lost).max(axis=1, initial=0) > 1e-9)
-        if len(self._whole) * lost.shape[1] > _MOST_DENSE:
-            self._whole = self._whole[:0]
-        self._lost = lost[self._whole]
-        self.matrix[self._whole] = means[self._whole]
-
-    def times(self, x: Param, start: int, chosen: Array, plate: str, bindings: Bindings) -> Expr:
-        """The chosen rows, as a plate, times the coordinates from `start` on."""
-        data, whole = bindings.data, str(x.plate)
-        parts: list[Expr] = [Gather(x, const(start))]
-        if self._dense > 1:
-            own = bindings.plate("slopes", self._dense - 1)
-            slopes = Gather(x, data(start + np.arange(1, self._dense), own))
-            parts.append(Dot(data(self.matrix[chosen, 1 : self._dense]), slopes, own, plate, False))
-        for block in self._blocks:
-            mix = np.pad(block.mix, (start, bindings.sizes[whole] - start - len(block.mix)))
-            main = Gather(x, data(start + block.main[chosen], plate))
-            parts.append(data(block.value[chosen], plate) * main)
-            parts.append(data(block.share[chosen], plate) * Sum(data(mix, whole) * x, whole))
-        if len(self._whole):
-            some, levels = (
-                bindings.plate(*own)
-                for own in zip(("pools", "levels"), self._lost.shape, strict=True)
-            )
-            effects = Gather(x, data(start + self._dense + np.arange(self._lost.shape[1]), levels))
-            places = np.full(len(self.matrix), len(self._whole))
-            places[self._whole] = np.arange(len(self._whole))
-            lost = Dot(data(self._lost), effects, levels, some, False)
-            parts.append(Gather(lost, data(places[chosen], plate)))
-        return f.add_all(parts)

@@ -10,7 +10,7 @@ from suffice.collapsing.layout import Layout
 from suffice.collapsing.matrix import BlockMatrix, Indexed
 from suffice.collapsing.row_model import Linear, NotApplicable, bending, by_index, linear_predictors
 from suffice.expr import functions as f
-from suffice.expr.arrays import Array
+from suffice.expr.arrays import Array, Bindings
 from suffice.expr.derivatives import differentiable
 from suffice.expr.nodes import (
     ONE,
@@ -19,6 +19,7 @@ from suffice.expr.nodes import (
     ZERO,
     Call,
     Data,
+    Dot,
     Expr,
     Gather,
     Param,
@@ -180,5 +181,28 @@ class Predictors:
         bins = [np.digitize(x, np.quantile(x[:: len(x) // _SAMPLED + 1], shares)) for x in curved]
         return [*bins, *(values for node, values in self.inputs.items() if node in chosen)]
 
-    def of_chunk(self, rows: slice) -> Mapping[Expr, Array]:
+    def _among(self, start: int, stop: int, bindings: Bindings) -> Expr:
+        plate = bindings.plate("columns", stop - start)
+        return Gather(self.node, bindings.data(np.arange(start, stop), plate))
+
+    def dense_product(self, slot: int, matrix: Array, plate: str, bindings: Bindings) -> Expr:
+        """Some rows of a slot's leading columns, less the first, times their coordinates."""
+        if matrix.shape[1] == 1:
+            return ZERO
+        start = self.slots[slot].span.start
+        slopes = self._among(start + 1, start + matrix.shape[1], bindings)
+        return Dot(bindings.data(matrix[:, 1:]), slopes, str(slopes.plate), plate, False)
+
+    def effects(self, slot: int, bindings: Bindings) -> list[Expr]:
+        """For each of a slot's indexed blocks, what each level adds."""
+        chunk, start, found = self.slots[slot].matrix.chunks[0], self.slots[slot].span.start, []
+        for block, span in zip(chunk.indexed, chunk.spans, strict=True):
+            own = self._among(start + span.start, start + span.stop, bindings)
+            if block.coding is not None:
+                levels = bindings.plate("levels", block.levels)
+                own = Dot(bindings.data(block.coding), own, str(own.plate), levels, False)
+            found.append(own)
+        return found
+
+    def of_chunk(self, rows: slice | Array) -> Mapping[Expr, Array]:
         return {node: values[rows] for node, values in self.inputs.items()}

@@ -9,6 +9,7 @@ from suffice.collapsing.row_model import NotApplicable
 from suffice.expr.arrays import Array
 from suffice.expr.nodes import Expr
 from suffice.expr.rewrites import substitute, transform
+from suffice.inference.geometry.basins import in_the_best_basin
 from suffice.inference.geometry.whitening import Geometry, NoMode, nearby_geometry
 from suffice.inference.mode import MANY
 from suffice.inference.posterior import Posterior
@@ -44,7 +45,8 @@ def with_likelihood(posterior: Posterior, expansion: Expansion) -> Posterior:
         zip(expansion.coordinates, coordinates_of(expansion, posterior), strict=True)
     )
     likelihood = substitute(expansion.log_likelihood(bindings), values)
-    return replace(posterior, bindings=bindings, log_likelihood=likelihood)
+    outer = expansion.outer(list(values.values()))
+    return replace(posterior, bindings=bindings, log_likelihood=likelihood, outer=outer)
 
 
 class Search:
@@ -59,16 +61,22 @@ class Search:
             for node, x in zip(method.coordinates, start, strict=True)
         }
         self.point, self.probes, self.settled = self.safe, dict[Expr, Array](), False
-        self.astray = False  # The start may be so poor that the first surrogate has no peak.
         if pilot := method.pilot(posterior.unimodal):
-            self.astray = len(pilot.counts) < _PILOT_ROWS * sum(x.size for x in start)
             with suppress(SearchFailed):  # So few rows may have no mode.
-                rivals = self._move(pilot).rivals
-                # On a few rows for each coefficient, the only mode is a worse start than none.
-                if self.astray and not rivals:
-                    self.posterior, self.point, self.probes = posterior, self.safe, {}
+                self._start_from(pilot, len(pilot.counts) < _PILOT_ROWS * sum(map(len, start)))
         # From here on the surrogate holds only near its point, so no other mode is looked for.
         self.posterior = replace(self.posterior, unimodal=True, whitening=None)
+
+    def _start_from(self, pilot: Expansion, scant: bool) -> None:
+        """On `scant` rows for each coefficient, the only mode is a worse start than none."""
+        before = self.posterior
+        if scant and before.effects:
+            resumed = in_the_best_basin(with_likelihood(before, pilot), self.rng).resumed
+            if resumed:
+                self.posterior = replace(before, resumed=resumed, unimodal=True)
+                self._move(pilot)
+        elif not self._move(pilot).rivals and scant:
+            self.posterior, self.point, self.probes = before, self.safe, {}
 
     def _best(self, geometry: Geometry) -> Array:
         """The mode, in the kernel's coordinates. Rivals are compared on all the rows."""
@@ -107,6 +115,22 @@ class Search:
         self.posterior = replace(self.posterior, resumed=found, whitening=whitening)
         return geometry
 
+    def _follow(self, expansion: Expansion, wary: bool) -> Expansion:
+        """Move to its mode, or else to that of a safer one. Return the one that led."""
+        before = self.posterior
+        if not (wary and expansion.can_be_damped):
+            try:
+                self._move(expansion, rough=True)
+                lost = expansion.exact - float(expansion.at(self.point))
+                if lost < abs(expansion.exact) or not expansion.can_be_damped:
+                    return expansion
+            except SearchFailed:
+                if not expansion.can_be_damped:
+                    raise
+        self.posterior = before
+        self._move(guide := expansion.damped(), rough=True)
+        return guide
+
     def converge(self, fineness: Fineness) -> Expansion:
         """Newton's method on all the rows, with each surrogate as the local model.
 
@@ -129,15 +153,14 @@ class Search:
             if not (expansion.exact > promised - slack and np.isfinite(expansion.exact)):
                 # The step overshot, so take a safer one, or go back half way.
                 self.posterior = before
-                if last and (damped := last.damped()):
-                    self._move(last := damped, rough=True)
+                if last and last.can_be_damped:
+                    self._move(last := last.damped(), rough=True)
                     far, wary = last.distance(self.point), True
                 else:
                     self.point = {node: (x + self.safe[node]) / 2 for node, x in point.items()}
                 continue
-            careful = wary or (self.astray and not self.settled)
-            before, guide = self.posterior, (careful and expansion.damped()) or expansion
-            self._move(guide, rough=True)
+            before = self.posterior
+            guide = self._follow(expansion, wary and far > dim)
             cubic = 6 * abs(expansion.exact - promised) / max(far, 1) ** 1.5 if last else np.inf
             cubic = max(cubic, self.method.layout.cells.rows**-0.5)
             previous, far = far, expansion.distance(self.point)

@@ -11,7 +11,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from suffice.collapsing.matrix import inverse_cholesky
 from suffice.expr.arrays import Array
+from suffice.inference.mode import MANY
 
 type Matrix = Any  # Dense, or a SciPy sparse array.
 
@@ -71,7 +73,10 @@ def _definite(matrices: Array) -> Array:
 def _inverse_root(matrix: Array) -> Array:
     diagonal = np.abs(matrix.diagonal())
     scales = 1 / np.sqrt(diagonal.clip(min=1e-300))
-    values, vectors = np.linalg.eigh(matrix * scales * scales[:, None])
+    scaled = matrix * scales * scales[:, None]
+    if len(scaled) > MANY and (root := inverse_cholesky(scaled, 1e-13)) is not None:
+        return np.asarray(scales[:, None] * root)
+    values, vectors = np.linalg.eigh(scaled)
     roots = np.sqrt(np.abs(values).clip(min=1e-15))
     return np.asarray(scales[:, None] * (vectors / roots) @ vectors.T)
 
@@ -126,8 +131,9 @@ class Elimination:
     def __init__(
         self, blocks: list[Partition], x: Array, gradient: Array, information: Matrix
     ) -> None:
-        self._x, self._gradient, self._information, self.gain = x, gradient.copy(), information, 0.0
         self._large = [block for block in blocks if block.sparse]
+        information = sparse.csr_array(information) if self._large else information
+        self._x, self._gradient, self._information, self.gain = x, gradient.copy(), information, 0.0
         self._shared = min((block.span.start for block in self._large), default=len(x))
         # The information about shifting all of a block's first component at once.
         self._along = {

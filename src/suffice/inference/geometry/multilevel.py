@@ -4,8 +4,6 @@ Two steps take turns: Newton's method on everything else, given the hyperparamet
 hyperparameters that do best with the rest spread about that point (a variational EM).
 """
 
-from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -15,16 +13,16 @@ from suffice.expr import functions as f
 from suffice.expr import triangles
 from suffice.expr.arrays import Array
 from suffice.expr.curvature import Curvature
-from suffice.expr.nodes import ZERO, Expr, Sum, params_of
-from suffice.expr.rewrites import substitute, transform
+from suffice.expr.nodes import Sum
+from suffice.expr.rewrites import substitute
 from suffice.expr.separation import without_constants
 from suffice.inference import mode
+from suffice.inference.geometry.basins import in_the_best_basin
+from suffice.inference.geometry.chained import Chained
 from suffice.inference.geometry.elimination import Elimination, Fixed, Partition
 from suffice.inference.geometry.recentring import Recentring
 from suffice.inference.geometry.whitening import (
     Geometry,
-    NoMode,
-    flat_geometry,
     impossible,
     runaway,
     starting,
@@ -36,6 +34,7 @@ _FEW_LEVELS = 48
 _FEW_COARSE_EFFECTS = 300
 _ROUNDS = 15
 _NEWTON_STEPS = 60
+_REACH = 3  # Of a step, in scales. Further out a share can reach 0, and have no curvature left.
 
 
 def _rotatable(effects: Effects) -> bool:
@@ -49,7 +48,7 @@ class _Search:
             posterior.bindings,
             posterior.bindings.sizes,
         )
-        spreads = set(params_of(*(x for e in posterior.effects for row in e.factor for x in row)))
+        spreads = posterior.spreads
         # Scales such as sigma would be biased at the joint mode, so they count as hyperparameters.
         self.hyper = [
             u for u in posterior.unknowns if u.node in spreads or (u.bounded and not u.node.plate)
@@ -84,12 +83,16 @@ class _Search:
         ]
         density = without_constants(posterior.log_density)
         self.curvature = Curvature(density, params, self.bindings)
+        self.derivatives = Chained(posterior, params) if posterior.outer else self.curvature
         self.objective = density + f.add_all(
             Sum(f.add_all(-0.5 * w * w for w in triangles.solve(e.factor, e.nodes)), e.plate)
             for e in effects
         )
         starts = posterior.start()
         self.x = np.concatenate([starts[param] for param in params])
+        self._scales = np.full(len(self.x), np.inf)
+        for unknown in fixed:
+            self._scales[self.curvature.spans[unknown.node]] = unknown.scale
 
     def value(self, x: Array) -> float:
         return float(self.bindings.evaluate(self.objective, self.curvature.values(x))[0])
@@ -108,8 +111,8 @@ class _Search:
         return Partition(span, factor, sparse=effects not in self.few, alike=_rotatable(effects))
 
     def recentre(self) -> tuple[Recentring, float]:
-        gradient, hessian = self.curvature(self.x)
-        if not (np.isfinite(gradient).all() and np.isfinite(hessian.data).all()):
+        gradient, hessian = self.derivatives(self.x)
+        if not (np.isfinite(gradient).all() and np.isfinite(hessian.sum())):
             raise impossible()
         elimination = Elimination([self._block(e) for e in self.chain], self.x, gradient, -hessian)
         change = Recentring(self.bindings.copy(), self.x.copy(), self.curvature.spans)
@@ -132,8 +135,8 @@ class _Search:
         return np.concatenate(change.bindings.evaluate_all(exprs, known))
 
     def move(self, goal: Array) -> bool:
-        value = self.value(self.x)
-        for length in 0.4 ** np.arange(30):
+        value, reach = self.value(self.x), np.max(np.abs(goal - self.x) / self._scales)
+        for length in 0.4 ** np.arange(30) / max(reach / _REACH, 1):
             if self.value(tried := self.x + length * (goal - self.x)) > value:
                 self.x = tried
                 return True
@@ -145,29 +148,6 @@ class _Search:
             if gain < 0.3 + 1e-3 * len(self.x) or not self.move(self.centre(change, hyper)):
                 break
         return change
-
-
-def in_the_best_basin(posterior: Posterior, rng: Generator) -> Posterior:
-    """Newton's method stays in the basin of its start, so search the model without its effects."""
-    still: dict[Expr, Expr] = {node: ZERO for e in posterior.effects for node in e.nodes}
-    likelihood, prior = transform([posterior.log_likelihood, posterior.log_prior], still.get)
-    spreads = set(params_of(*(x for e in posterior.effects for row in e.factor for x in row)))
-    free = tuple(unknown for unknown in posterior.unknowns if unknown.node not in spreads)
-    held: dict[Expr, Expr] = {
-        u.node: posterior.bindings.data(u.start, u.node.plate)
-        for u in posterior.unknowns
-        if u.node in spreads
-    }
-    likelihood, prior = transform([likelihood, prior], held.get)
-    pooled = replace(
-        posterior, log_likelihood=likelihood, log_prior=prior, unknowns=free, effects=()
-    )
-    with suppress(NoMode):
-        if free and ((geometry := flat_geometry(pooled, rng)).rivals or len(geometry.modes) > 1):
-            nodes = [unknown.node for unknown in free]
-            best = geometry.evaluate(nodes, np.zeros((1, geometry.kernel.dim)))
-            return replace(posterior, resumed=dict(zip(nodes, map(np.ravel, best), strict=True)))
-    return posterior
 
 
 def multilevel_geometry(posterior: Posterior, rng: Generator) -> Geometry:

@@ -15,10 +15,12 @@ from suffice.expr.nodes import Expr, Param
 from suffice.expr.rewrites import transform
 from suffice.expr.separation import without_constants
 from suffice.inference import mode
+from suffice.inference.geometry.chained import Chained
 from suffice.inference.posterior import Posterior, Unknown
 
 _CHUNK = 2**20  # Values transformed at one time.
-_SEARCHED_APART = 400  # Parameters.
+_CHAINED, _SEARCHED_APART = 120, 400  # Parameters.
+_STEPS, _LOCAL_STEPS = 200, 25
 _NEARLY_NORMAL = 0.4  # The mean error of any one slope, whose own size is about 0.8.
 
 
@@ -136,14 +138,17 @@ def flat_geometry(posterior: Posterior, rng: Generator) -> Geometry:
         posterior.log_density, [u.node for u in posterior.unknowns], [], posterior.bindings
     )
     kernel, (start, scale, labels) = geometry.kernel, starting(posterior, posterior.unknowns)
-    if len(start) > _SEARCHED_APART:  # Whitening by the identity would be most of each gradient.
+    chained = posterior.outer and len(start) > _CHAINED
+    known = Chained(posterior, geometry.dense) if chained else None
+    if len(start) > _SEARCHED_APART and not known:  # The identity would be most of each gradient.
         kernel = Geometry(geometry.density, [], geometry.dense, geometry.bindings).kernel
     if (begin := mode.finite_start(kernel, start, scale, rng)) is None:
         raise impossible()
     guess = np.diag(0.1 * scale) if posterior.whitening is None else posterior.whitening
-    modes = [mode.newton(kernel, begin, guess)]
-    if not posterior.unimodal or not modes[0].found:
-        modes, geometry.rivals = mode.search(kernel, modes[0], begin, scale, rng)
+    local = posterior.unimodal and posterior.outer  # A surrogate that holds only near its point.
+    modes = [mode.newton(kernel, begin, guess, _LOCAL_STEPS if local else _STEPS, known)]
+    if not local and not (posterior.unimodal and modes[0].found):
+        modes, geometry.rivals = mode.search(kernel, modes[0], begin, scale, rng, known)
     if not modes[0].found:
         distance = np.abs(modes[0].point - begin) / scale
         if not distance.max() < 15:
