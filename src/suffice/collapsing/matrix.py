@@ -5,7 +5,7 @@ holds one level and perhaps a number. So is a spline of a variable with few valu
 whose columns are held once for each value. The rows lie in chunks, which all the cores share.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate, pairwise
@@ -16,8 +16,9 @@ from suffice.expr.arrays import Array
 from suffice.threads import in_parallel
 
 _CHUNK = 32_040  # At a power of two, the columns would contend for the same lines of the cache.
+_MOST_VALUES = 2_000_000
 _TILE = 60_000  # Values, few enough to stay in it.
-_FEW_COLUMNS = 3
+_FEW_GROUPS, _FEW_COLUMNS = 24, 3
 _WEAK = 1e-7  # Of an eigenvalue of the scaled cross-products, below which it has few digits left.
 
 
@@ -51,10 +52,12 @@ class Indexed:
         if len(values) <= _FEW_COLUMNS:
             sums = [self.sums(own if weights is None else own * weights) for own in values]
             return self.coded(np.stack(sums))
-        from scipy.sparse import csc_array
-
         size = len(self.index)
         entries = self.weighted(np.ones(size) if weights is None else weights)
+        if self.levels <= _FEW_GROUPS and not values.flags.f_contiguous:  # It saves a transpose.
+            return self.coded(values @ (entries * np.equal.outer(range(self.levels), self.index)).T)
+        from scipy.sparse import csc_array
+
         members = csc_array((entries, self.index, np.arange(size + 1)), (self.levels + 1, size))
         return self.coded((members @ values.T)[:-1].T)
 
@@ -68,7 +71,6 @@ class Indexed:
 
 @dataclass(frozen=True)
 class Chunk:
-    rows: slice
     dense: Array  # columns × rows
     indexed: Sequence[Indexed]
 
@@ -154,6 +156,13 @@ def inverse_cholesky(products: Array, weakest: float) -> Array | None:
     return inverse if inverse is not None and np.sum(inverse**2) * weakest < 1 else None
 
 
+def chunk_rows(size: int, width: int, numeric: int) -> int:
+    """A chunk's cross-products are a dense matrix, which must not cost more than its rows. And on
+    short columns, threads spend their time waiting for the GIL."""
+    long = min(size / 4 + 16, 3.5 * _CHUNK, _MOST_VALUES / (numeric + 1))
+    return int(max(_CHUNK, min(width**2 / 16, 2 * _CHUNK), long) // 16 * 16 + 8)
+
+
 class BlockMatrix:
     """A column of ones, then the `numeric` columns less their `centres`, then the `indexed`."""
 
@@ -163,54 +172,52 @@ class BlockMatrix:
         numeric: Sequence[Array],
         centres: Array,
         indexed: Sequence[Indexed],
-        widest: int = 0,
+        step: int = 0,
     ) -> None:
-        """Matrices that are to be multiplied need the same `widest`, which sizes their chunks."""
+        """Matrices that are to be multiplied need the same `step`, the rows of a chunk."""
         self.size, self.width = size, 1 + len(numeric) + sum(block.width for block in indexed)
         self.factors = [block for block in indexed if block.coding is None]  # They must be last.
-        # Each chunk's cross-products are a dense matrix, which must not cost more than its rows.
-        self._step = int(np.clip((widest or self.width) ** 2 // 128 * 8, _CHUNK, 2 * _CHUNK))
+        self._step = step or chunk_rows(size, self.width, len(numeric))
+        self.numeric, self._centres, self.indexed = numeric, centres, indexed
+        self._by_row = bool(indexed) and len(numeric) >= _FEW_COLUMNS  # As sums by level read it.
+        self._kept: dict[int, Chunk] = {}
 
-        self._numeric, self._centres, self._indexed = numeric, centres, indexed
+    @property
+    def runs(self) -> list[slice]:
+        """The rows of each chunk."""
+        return [slice(k, min(k + self._step, self.size)) for k in range(0, self.size, self._step)]
 
     def among(self, rows: slice | Array) -> Chunk:
-        span = rows if isinstance(rows, slice) else slice(0, len(rows))
-        dense = np.empty((1 + len(self._numeric), span.stop - span.start))
+        size = rows.stop - rows.start if isinstance(rows, slice) else len(rows)
+        dense = np.empty((1 + len(self.numeric), size))
         dense[0] = 1
-        for column, values, centre in zip(dense[1:], self._numeric, self._centres, strict=True):
+        for column, values, centre in zip(dense[1:], self.numeric, self._centres, strict=True):
             np.subtract(values[rows], centre, out=column)
-        if self._indexed and len(dense) > _FEW_COLUMNS:  # Sums by level then read whole rows.
+        if self._by_row:
             by_column, dense = dense, np.empty_like(dense, order="F")
             for tile in _tiles(*dense.shape):
                 dense[:, tile] = by_column[:, tile]
-        return Chunk(span, dense, [block.among(rows) for block in self._indexed])
+        return Chunk(dense, [block.among(rows) for block in self.indexed])
 
-    def _chunk(self, start: int) -> Chunk:
-        return self.among(slice(start, min(start + self._step, self.size)))
+    def chunk(self, rows: slice) -> Chunk:
+        """For one of many passes. Fresh memory costs more than a copy, but less than turning it."""
+        if not self._by_row:
+            return self.among(rows)
+        return self._kept.get(rows.start) or self._kept.setdefault(rows.start, self.among(rows))
 
-    @cached_property
-    def chunks(self) -> list[Chunk]:
-        """Until these are asked for, each pass builds its own and lets them go."""
-        return list(self.each(lambda chunk: chunk))
-
-    def each[T](self, work: Callable[[Chunk], T]) -> Iterator[T]:
-        if "chunks" in vars(self):
-            return in_parallel(work, self.chunks)
-        return in_parallel(lambda start: work(self._chunk(start)), range(0, self.size, self._step))
-
-    def total(self, work: Callable[[Chunk], Array]) -> Array:
-        return np.asarray(sum(self.each(work)))
+    def _total(self, work: Callable[[Chunk, Array], Array], weights: Array) -> Array:
+        return np.asarray(sum(in_parallel(lambda x: work(self.among(x), weights[x]), self.runs)))
 
     def grouped(self, groups: Array, count: int, weights: Array) -> Array:
         """The weighted sum of each group's rows."""
 
-        def work(chunk: Chunk) -> tuple[Array, Array]:
-            present = np.bincount(groups[chunk.rows], minlength=count) > 0
-            own = (np.cumsum(present) - 1)[groups[chunk.rows]]
-            return present, chunk.grouped(own, int(present.sum()), weights[chunk.rows])
+        def work(rows: slice) -> tuple[Array, Array]:
+            present = np.bincount(groups[rows], minlength=count) > 0
+            own = (np.cumsum(present) - 1)[groups[rows]]
+            return present, self.chunk(rows).grouped(own, int(present.sum()), weights[rows])
 
         sums = np.zeros((count, self.width))
-        for present, part in self.each(work):
+        for present, part in in_parallel(work, self.runs):
             sums[present] += part
         return sums
 
@@ -222,7 +229,7 @@ class BlockMatrix:
         """
         from scipy.sparse import csr_array
 
-        crossed, turned = self.total(lambda c: c.cross(weights[c.rows], c)), csr_array(mapping.T)
+        crossed, turned = self._total(lambda c, w: c.cross(w, c), weights), csr_array(mapping.T)
         products = turned @ (turned @ crossed).T
         scales = np.sqrt(products.diagonal().clip(min=0))
         used, root = np.flatnonzero(scales), np.zeros((np.count_nonzero(scales), len(scales)))
@@ -234,9 +241,9 @@ class BlockMatrix:
         if (weak := values < _WEAK).any():
             basis = (mapping[:, used] / scales[used] @ vectors).T
             faint, strong = basis[weak], basis[~weak]
-            leak = self.total(lambda c: c.sums(c.times(faint) * weights[c.rows])) @ strong.T
+            leak = self._total(lambda c, w: c.sums(c.times(faint) * w), weights) @ strong.T
             faint = faint - leak / values[~weak] @ strong
-            squares = self.total(lambda c: (x := c.times(faint)) * weights[c.rows] @ x.T)
+            squares = self._total(lambda c, w: (x := c.times(faint)) * w @ x.T, weights)
             values[weak], turn = np.linalg.eigh(squares)
             vectors[:, weak] = vectors[:, weak] @ turn
         root[:, used] = np.sqrt(values.clip(min=0))[:, None] * vectors.T * scales[used]

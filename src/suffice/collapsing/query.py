@@ -88,8 +88,12 @@ def flag_keys(tests: Sequence[Expr]) -> list[Expr]:
 
 def read_flags(keys: Sequence[pa.ChunkedArray], count: int) -> list[Array]:
     """For each test, whether each cell failed it."""
-    words = [numbers(key).astype(np.int64) for key in keys]
-    return [words[i // _FLAGS_PER_KEY] >> (i % _FLAGS_PER_KEY) & 1 == 1 for i in range(count)]
+    flags = []
+    for key in keys:
+        words = np.asarray(key.cast(pa.int32(), safe=False))
+        seen, none = np.bitwise_or.reduce(words), np.zeros(len(words), dtype=bool)
+        flags += [words >> i & 1 == 1 if seen >> i & 1 else none for i in range(_FLAGS_PER_KEY)]
+    return flags[:count]
 
 
 class Lookup:

@@ -1,5 +1,6 @@
 """DuckDB, the engine for files, tables in memory and its own relations."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -11,16 +12,18 @@ from uuid import uuid4
 import duckdb
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from suffice.collapsing.query import Query
 from suffice.engines.columns import column_of_type
-from suffice.engines.engine import BATCH, Engine, InDatabase, digest
+from suffice.engines.engine import BATCH, Engine, InDatabase, digest, result_schema
 from suffice.engines.session import identifier, interruptibly, reading, session
 from suffice.engines.sql import UTF8_IN_HEX, Printer, Sql, table_named, verbatim
 from suffice.engines.tables import Table, in_memory
 from suffice.errors import DataError, SufficeError
 from suffice.expr.nodes import ROWS, Data
 from suffice.model.schema import UNKNOWN_ZONE, Column
+from suffice.threads import in_parallel
 
 _LOOKUP = "suffice_lookup"
 HASHED = 1 << 20  # Values. A larger table is known by a sample of its rows.
@@ -143,6 +146,13 @@ def rows_digest(engine: Engine) -> str:
     return sha256((np.sort(hashes) if varied else hashes).tobytes()).hexdigest()[:32]
 
 
+def _as_key(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """A copy, as SQL would give it: NaN is missing, and -0 is 0."""
+    copy = pc.add(column, 0.0)
+    spoilt = math.isnan(pc.sum(copy, min_count=0).as_py())
+    return pc.if_else(pc.is_nan(copy), None, copy) if spoilt else copy
+
+
 class InMemory(InArrow):
     def __init__(self, table: Table) -> None:
         self.stored = self._table = table
@@ -154,6 +164,25 @@ class InMemory(InArrow):
 
     def arrow(self, spelling: Mapping[str, str]) -> pa.Table:
         return self._table.arrow(spelling)
+
+    def execute(self, query: Query) -> pa.Table:
+        """Where every row is wanted, a column of numbers need not go through DuckDB and back."""
+        limit = None if (query.limit or 0) > (self.size or 0) else query.limit
+        every_row = replace(query, keys=(), sums=(), limit=limit) == Query(grouped=False)
+        plain = {
+            k: self._table.column(key.name)
+            for k, key in enumerate(query.keys if every_row else ())
+            if isinstance(key, Data) and self._table.column(key.name).type == pa.float64()
+            if key.kind == "real"
+        }
+        if not plain:
+            return super().execute(query)
+        self.arrow({name: name for name in query.columns()})  # They must be equally long.
+        rest = tuple(key for k, key in enumerate(query.keys) if k not in plain)
+        columns = super().execute(replace(query, keys=rest)).columns
+        for place, column in zip(plain, in_parallel(_as_key, plain.values()), strict=True):
+            columns.insert(place, column)
+        return pa.table(columns, names=result_schema(query).names)
 
     def likeness(self) -> str | None:
         values = (self.size or 0) * len(self._table)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence, Sized
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pyarrow as pa
 
 from suffice.engines.columns import column_of_type, levels_of
@@ -35,7 +36,9 @@ def _to_arrow(values: Any) -> tuple[pa.ChunkedArray, tuple[str, ...] | None]:
             tuple(values.dtype.categories) if is_instance(values.dtype, "polars", "Enum") else None
         )
         return pa.chunked_array([values.to_arrow()]), declared
-    if not isinstance(values, pa.Array | pa.ChunkedArray):
+    if getattr(values, "dtype", None) is np.dtype(float) and not np.isnan(np.asarray(values)).any():
+        values = pa.array(values, from_pandas=False)  # Arrow's own search for NaN is far slower.
+    elif not isinstance(values, pa.Array | pa.ChunkedArray):
         try:
             values = pa.array(values, from_pandas=True)
         except OverflowError:  # Whole numbers past 2^63.

@@ -1,5 +1,6 @@
 """A predictor's design matrix, worked out from the cells: its means, spreads and collinearity."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
@@ -33,7 +34,7 @@ def contrasts(levels: Levels, plate: Plate) -> Array:
     return reduce(np.kron, blocks)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Columns:
     """One block's columns. Each level has its own, unless a `coding` gives a row for each level."""
 
@@ -41,10 +42,18 @@ class Columns:
     size: int
     position: Array  # Each cell's level. Just past the last, all the columns are zero.
     coding: Array | None
-    mean: Array
+    values: Array  # Of the numeric part: its mean in each cell, or at each of the `codes`.
     root: Array | None  # The scatter within each cell, under co-moments.
     plain: bool  # It is one numeric column, on no plate.
     overall: tuple[float, float]  # The mean and variance of the numeric part.
+    codes: Array | None = None  # Which of a few values each cell has, as in a spline of an age.
+
+    @cached_property
+    def mean(self) -> Array:
+        return self.values if self.codes is None else self.values.take(self.codes)
+
+    def at(self, cells: Array) -> Array:
+        return self.values[cells if self.codes is None else self.codes[cells]]
 
     @property
     def span(self) -> slice:
@@ -86,9 +95,19 @@ class Design:
         *starts, self.width = accumulate(sizes, initial=0)
         self.labels = [x for block in blocks for x in levels.variable(block.parameter).labels]
         zeros = np.zeros(len(self.weights), dtype=np.intp)
-        layout.values.remember(block.numeric for block in blocks)
-        self.columns = [
-            Columns(
+        plain = [b.numeric for b, read in zip(blocks, by_level, strict=True) if not read.plate]
+        tabled: dict[Expr, tuple[Array, Array, Array]] = {}
+        for own, table, codes in layout.values.tables(plain if not layout.plan.moments else ()):
+            weights = np.bincount(codes, self.weights, len(table))
+            tabled |= {x: (values, weights, codes) for x, values in zip(own, table.T, strict=True)}
+        layout.values.remember(block.numeric for block in blocks if block.numeric not in tabled)
+
+        def columns(block: Block, read: Block, start: int, size: int) -> Columns:
+            if read.plate is None and block.numeric in tabled:
+                values, weights, codes = tabled[block.numeric]
+                overall = average_and_variance(weights, values, None)
+                return Columns(start, size, zeros, None, values, None, True, overall, codes)
+            return Columns(
                 start,
                 size,
                 layout.values(read.plate.position).astype(np.intp) if read.plate else zeros,
@@ -97,8 +116,8 @@ class Design:
                 read.plate is None,
                 average_and_variance(self.weights, *spread),
             )
-            for block, read, start, size in zip(blocks, by_level, starts, sizes, strict=True)
-        ]
+
+        self.columns = list(map(columns, blocks, by_level, starts, sizes))
         self.mean, self.sd = np.zeros(self.width), np.zeros(self.width)
         total = self.weights.sum()
         for c in self.columns:
@@ -118,7 +137,7 @@ class Design:
 
     def rows(self, cells: Array) -> Array:
         """These cells' rows of the design, at their means."""
-        return self._dense(cells, [c.mean[cells, None] for c in self.columns])
+        return self._dense(cells, [c.at(cells)[:, None] for c in self.columns])
 
     def _dense(self, cells: Array, values: Sequence[Array | None]) -> Array:
         depth = max((v.shape[1] for v in values if v is not None), default=1)
@@ -176,13 +195,21 @@ class Design:
         self, weights: Array, cells: Array, centre: Array, extra: Array | None
     ) -> Array:
         used = slice(None) if len(cells) == len(weights) else cells
-        plain, others = ([c for c in self.columns if c.plain == kind] for kind in (True, False))
+        plain = [c for c in self.columns if c.plain and c.codes is None]
+        others, tables = [c for c in self.columns if not c.plain], defaultdict(list)
+        for c in (c for c in self.columns if c.codes is not None):
+            tables[id(c.codes)].append(c)
         numeric, places = [c.mean[used] for c in plain], [c.start for c in plain]
         centres = centre[places]
         if extra is not None:
             numeric, places = [*numeric, extra[used]], [*places, self.width]
             centres = np.append(centres, 0)
-        indexed = [Indexed(c.position[used], c.levels, c.mean[used]) for c in others]
+        indexed = []
+        for own in tables.values():
+            table = np.transpose([c.values - centre[c.start] for c in own])
+            indexed.append(Indexed(own[0].codes[used], len(table), None, table))
+            places += [c.start for c in own]
+        indexed += [Indexed(c.position[used], c.levels, c.mean[used]) for c in others]
         matrix = BlockMatrix(len(cells), numeric, centres, indexed)
         mapping, first = np.zeros((matrix.width, self.width + (extra is not None))), 1 + len(places)
         mapping[np.arange(1, first), places] = 1

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from itertools import islice, repeat
 from typing import Any
 
@@ -27,6 +28,7 @@ from suffice.memory import release_unused
 from suffice.model.model import RowCheck
 from suffice.model.schema import Schema
 from suffice.scanning.products import Centring, rows_query, sum_products
+from suffice.threads import in_parallel
 
 _HEAD = 65_536  # Rows looked at beforehand, to choose between ways of asking the same thing.
 _MANY_ROWS = 2_000_000
@@ -80,11 +82,11 @@ def read_pass(plan: Plan, table: pa.Table, products: Array | None = None) -> Pas
     )
     absent, faults = flags[: len(model.missing)], flags[len(model.missing) :]
     nulls = _null_keys(plan)
-    for flag, test in zip(absent, model.missing.values(), strict=True):
-        if test in nulls:
-            flag |= np.asarray(table.column(nulls[test]).is_null())
-    dropped = np.any([*absent, counts == 0], axis=0)
-    sound = ~np.any([*faults, dropped], axis=0)
+    for k, test in enumerate(model.missing.values()):
+        if test in nulls and (column := table.column(nulls[test])).null_count:
+            absent[k] = absent[k] | np.asarray(column.is_null())
+    dropped = reduce(np.logical_or, absent, counts == 0)
+    sound = ~reduce(np.logical_or, faults, dropped)
     table, places = table if sound.all() else table.filter(sound), np.flatnonzero(sound)
     # Sorted, the same data give the same cells whatever the number of threads.
     order = [(f"key_{i}", "ascending") for i in range(len(plan.keys))]
@@ -113,15 +115,12 @@ def read_pass(plan: Plan, table: pa.Table, products: Array | None = None) -> Pas
         c: int(counts[flag & ~dropped].sum())
         for c, flag in zip(plan.row_checks, faults, strict=True)
     }
-    keys = map(canonical, table.columns)
+    many, own = len(table) > _HEAD, table.columns[: len(plan.keys)]
+    keys = in_parallel(canonical, own) if many else map(canonical, own)
+    if plan.strategy == "rows" and len(table) > _MANY_ROWS:
+        keys = map(narrow, keys)
     return Pass(
-        dict(
-            zip(
-                (key.name for key in plan.keys),
-                map(narrow, keys) if plan.strategy == "rows" and len(table) > _MANY_ROWS else keys,
-                strict=False,
-            )
-        ),
+        dict(zip((key.name for key in plan.keys), keys, strict=True)),
         kept,
         totals,
         sums,

@@ -16,8 +16,8 @@ from suffice.expr.derivatives import differentiable, gradient
 from suffice.expr.nodes import ROWS, Data, Expr, Gather, Param, Sum, const
 from suffice.expr.rewrites import transform
 from suffice.expr.separation import without_constants
+from suffice.surrogate.parts import Part, each_part
 from suffice.surrogate.predictors import Predictors
-from suffice.threads import in_parallel
 
 _DRAWS = 48  # At one time: enough for BLAS, and few enough for the cache.
 _FEW_COLUMNS = 3
@@ -32,19 +32,18 @@ def _data(name: str, slot: int, place: int = 0, plate: str | None = ROWS) -> Dat
 class AtDraws:
     def __init__(self, predictors: Predictors) -> None:
         self._predictors, self._slots, x = predictors, predictors.slots, predictors.node
-        self._chunks = list(zip(*(slot.matrix.chunks for slot in self._slots), strict=True))
         self._products: dict[int, Param] = {}  # By slot, what BLAS gives.
         self._fixed = Bindings({None: 1, x.plate: predictors.width})
         self._etas: dict[Expr, Expr] = {}
-        for k, (slot, chunk) in enumerate(zip(self._slots, self._chunks[0], strict=True)):
+        for k, slot in enumerate(self._slots):
             parts: list[Expr] = [
                 Gather(x, const(slot.span.start + j)) * (_data("column", k, j) if j else 1)
-                for j in range(len(chunk.dense))
+                for j in range(1 + len(slot.matrix.numeric))
             ]
             if len(parts) > _FEW_COLUMNS:
                 parts = [self._products.setdefault(k, Param(f"product {k}", ROWS))]
             for j, effects in enumerate(predictors.effects(k, self._fixed)):
-                numeric = 1 if chunk.indexed[j].numeric is None else _data("number", k, j)
+                numeric = 1 if slot.matrix.indexed[j].numeric is None else _data("number", k, j)
                 parts.append(Gather(effects, _data("index", k, j)) * numeric)
             self._etas[slot.node] = f.add_all(parts)
         self._density = without_constants(predictors.density)
@@ -52,11 +51,10 @@ class AtDraws:
         self._total = Sum(transform([self._density], self._etas.get)[0], ROWS)
 
     def _function(
-        self, chunks: Sequence[Chunk], results: Results, known: dict[Expr, Array]
+        self, part: Part, results: Results, known: dict[Expr, Array]
     ) -> Callable[[Array], Array]:
         """From draws × coordinates to draws × the results, end to end."""
-        rows = chunks[0].rows
-        known = {**known, **self._fixed.arrays, **self._predictors.of_chunk(rows)}
+        chunks, known = part.chunks, {**known, **self._fixed.arrays, **part.inputs}
         for k, chunk in enumerate(chunks):
             known |= {
                 _data("column", k, j): own for j, own in enumerate(chunk.dense[:_FEW_COLUMNS])
@@ -64,7 +62,7 @@ class AtDraws:
             for j, block in enumerate(chunk.indexed):
                 known[_data("index", k, j)] = block.index
                 known |= {} if block.numeric is None else {_data("number", k, j): block.numeric}
-        sizes = self._fixed.sizes | {ROWS: rows.stop - rows.start}
+        sizes = self._fixed.sizes | {ROWS: len(part)}
         function = Function(self._inputs, results, Bindings(sizes, known))
         dense = [(self._slots[k].span.start, chunks[k].dense) for k in self._products]
 
@@ -80,12 +78,12 @@ class AtDraws:
         return at
 
     def _summed(self, draws: Array, results: Results, finish: Callable[..., Array]) -> Array:
-        def work(chunks: Sequence[Chunk]) -> Array:
-            function = self._function(chunks, results, {})
+        def work(part: Part) -> Array:
+            function = self._function(part, results, {})
             batches = (draws[start : start + _DRAWS] for start in range(0, len(draws), _DRAWS))
-            return np.concatenate([finish(chunks, function(batch)) for batch in batches])
+            return np.concatenate([finish(part.chunks, function(batch)) for batch in batches])
 
-        return np.asarray(sum(in_parallel(work, self._chunks)))
+        return np.asarray(sum(each_part(self._predictors, work)))
 
     def values(self, draws: Array) -> Array:
         """Less one constant."""
@@ -129,12 +127,10 @@ class AtDraws:
         ]
         narrow = [slot.span.start for k, slot in enumerate(self._slots) if k not in wide]
 
-        def work(chunks: Sequence[Chunk]) -> tuple[Array, Array, Array]:
-            known: dict[Expr, Array] = {
-                c: chunk.times(centre[None, slot.span])[0] if c.plate else centre[slot.span]
-                for c, chunk, slot in zip(centres, chunks, self._slots, strict=True)
-            }
-            found = self._function(chunks, results, known)(np.r_[0 * steps[:1], steps])
+        def work(part: Part) -> tuple[Array, Array, Array]:
+            pairs, chunks = zip(centres, part.etas(centre), strict=True), part.chunks
+            known: dict[Expr, Array] = {c: eta if c.plate else eta[:1] for c, eta in pairs}
+            found = self._function(part, results, known)(np.r_[0 * steps[:1], steps])
             by_row = found[:, 2 + len(narrow) :].reshape(len(found), len(wide), 2, -1)
             slopes, remainders = np.zeros(len(centre)), np.zeros(by_row.shape[-1])
             slopes[narrow] = found[1:, 2 : 2 + len(narrow)].mean(axis=0) / 2
@@ -144,5 +140,5 @@ class AtDraws:
                     remainders += np.abs((even - own[0, 0]) * step)
             return found[1:, :2].T.ravel(), slopes, remainders
 
-        values, slopes, remainders = zip(*in_parallel(work, self._chunks), strict=True)
+        values, slopes, remainders = zip(*each_part(self._predictors, work), strict=True)
         return np.sum(values, axis=0), np.sum(slopes, axis=0), np.concatenate(remainders)

@@ -17,11 +17,10 @@ from suffice.surrogate.at_draws import AtDraws
 from suffice.surrogate.certificate import MOST_ERROR
 from suffice.surrogate.expansion import LADDER, Expansion, Fineness, Point
 from suffice.surrogate.keyless import Gaussian, Keyless
+from suffice.surrogate.parts import Part, curvature_in, each_part
 from suffice.surrogate.pools import Kept, Pools, least_informed, pooled, with_margins
 from suffice.surrogate.predictors import Predictors
 from suffice.surrogate.resampling import MOST_SPREAD
-from suffice.surrogate.sums import Part, curvature_in
-from suffice.threads import in_parallel
 
 _PILOT = 4_096
 _PAIRS = 16
@@ -38,10 +37,6 @@ class HeldCells:
         self.slots, self.node = self.predictors.slots, self.predictors.node
         self.coordinates: Mapping[Param, Expr] = {self.node: self.predictors.value}
         self._wide = [k for k, slot in enumerate(self.slots) if slot.matrix.width > 1]
-        self._parts = [
-            Part(chunks, predictors.of_chunk(chunks[0].rows))
-            for chunks in zip(*(slot.matrix.chunks for slot in self.slots), strict=True)
-        ]
         self._at_draws = AtDraws(predictors)
 
     def _averaging(self, rowwise: Array) -> Array:
@@ -58,7 +53,7 @@ class HeldCells:
     def _residuals(self, x: Array) -> Array:
         residual = self.predictors.residual
         assert residual is not None
-        parts = in_parallel(lambda p: p.evaluate([residual], self.predictors, x)[0], self._parts)
+        parts = each_part(self.predictors, lambda part: part.evaluate([residual], x)[0])
         return np.concatenate(list(parts))
 
     def _bins(self, point: Point, groups: int) -> Array:
@@ -86,7 +81,7 @@ class HeldCells:
         if len(kept) and len(self._wide) == 1 and not split:
             pools = with_margins(pools, self._wide[0], groups, made.averaging)
         most = 4.0 * np.pad(sizes, (0, len(pools) - len(sizes)), constant_values=len(groups))
-        weights = pools.curvature / self._averaging(pools.part.rowwise(predictors, x))
+        weights = pools.curvature / self._averaging(pools.part.rowwise(x))
         made = replace(
             made,
             pools=pools,
@@ -139,11 +134,11 @@ class HeldCells:
         x = point[self.node]
 
         def work(part: Part) -> tuple[float, Array, Array, Array]:
-            rowwise = part.rowwise(self.predictors, x)
-            return *part.sums(self.predictors, rowwise), self._averaging(rowwise)
+            rowwise = part.rowwise(x)
+            return *part.sums(rowwise), self._averaging(rowwise)
 
         value, slopes, hessian, averaging = 0.0, 0 * x, np.zeros((len(x), len(x))), []
-        for part in in_parallel(work, self._parts):
+        for part in each_part(self.predictors, work):
             value, slopes, hessian = value + part[0], slopes + part[1], hessian + part[2]
             averaging.append(part[3])
         if not settled:  # Far from the mode, the curvature between a mean and a scale misleads.
@@ -184,8 +179,10 @@ class HeldCells:
         own = np.zeros(self.predictors.width)
         own[self.slots[self._wide[0]].span] = 1
         bindings = Bindings({None: 1, ROWS: len(self.layout.cells)}, dict(self.layout.values.known))
+        etas = each_part(self.predictors, lambda part: part.etas(made.point[self.node]))
+        fitted = dict(zip(self.predictors.nodes, np.hstack(list(etas)), strict=True))
         residuals = bindings.evaluate(
-            COUNT * squares.weight * (squares.y - squares.mean) ** 2, made.fitted
+            COUNT * squares.weight * (squares.y - squares.mean) ** 2, fitted
         )
         scale = made.bindings().evaluate(squares.scale, made.point).item()
         quadratic = {"linear": made.gradient * own, "quadratic": made.hessian * np.outer(own, own)}
@@ -205,8 +202,8 @@ class HeldCells:
     def _worth_keeping(self) -> int:
         """More rows would cost the sampler more than resampling by all of them. In nanoseconds,
         a row's gradient takes about 16 + 2 for a factor + 0.7 for a number, for 2.5 a draw."""
-        numbers = sum(len(chunk.dense) for chunk in self._parts[0].chunks)
-        factors = sum(len(chunk.indexed) for chunk in self._parts[0].chunks)
+        numbers = sum(len(slot.matrix.numeric) for slot in self.slots)
+        factors = sum(len(slot.matrix.indexed) for slot in self.slots)
         share = (8 + 0.7 * factors + 0.04 * numbers) / (16 + 2 * factors + 0.7 * numbers) / 2.5
         return int(share * len(self.layout.cells))
 

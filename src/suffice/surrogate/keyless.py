@@ -8,7 +8,6 @@ are. What is left of the cubic remainder is mostly linear in the posterior, so t
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -20,9 +19,9 @@ from suffice.expr.nodes import Dot, Expr, Gather, Sum, const
 from suffice.expr.rewrites import substitute
 from suffice.inference.posterior import Outer
 from suffice.surrogate.expansion import Expansion, Point
+from suffice.surrogate.parts import Part, Sums
 from suffice.surrogate.pools import Kept, Pools
 from suffice.surrogate.predictors import Predictors
-from suffice.surrogate.sums import Sums
 
 
 def _definite(matrix: Array) -> Array:
@@ -72,7 +71,7 @@ class Keyless(Expansion):
         """Of its rows."""
         weights = np.split(self.weights, [len(self.pools)])
         pools, kept = (
-            part.sums(self.predictors, part.rowwise(self.predictors, x) * own)
+            part.sums(part.rowwise(x) * own)
             for part, own in zip((self.pools.part, self.kept.part), weights, strict=True)
         )
         return pools[0] + kept[0], pools[1] + kept[1], pools[2] + kept[2]
@@ -113,25 +112,19 @@ class Keyless(Expansion):
 
     def table(self) -> dict[str, Any]:
         """With each predictor at the mode."""
-        x, count = self.point[self.predictors.node][None], len(self.pools.counts)
+        x, count = self.point[self.predictors.node], len(self.pools.counts)
+        etas = (rows.part.etas(x) for rows in (self.pools, self.kept))
         means = {
-            slot.node.name: np.r_[
-                self.pools.part.chunks[k].times(x[:, slot.span])[0, :count],
-                self.kept.part.chunks[k].times(x[:, slot.span])[0],
-            ][: len(self.counts)]
-            for k, slot in enumerate(self.predictors.slots)
+            slot.node.name: np.r_[pools[:count], kept][: len(self.counts)]
+            for slot, pools, kept in zip(self.predictors.slots, *etas, strict=True)
             if slot.matrix.width > 1
         }
         return {"rows": self.counts.astype(int), **means}
 
-    @cached_property
-    def fitted(self) -> dict[Expr, Array]:
-        """Each predictor in each cell, at the point."""
-        x = self.point[self.predictors.node][None]
-        return {
-            slot.node: np.concatenate([c.times(x[:, slot.span])[0] for c in slot.matrix.chunks])
-            for slot in self.predictors.slots
-        }
+    def fitted(self, cells: Array) -> dict[Expr, Array]:
+        """Each predictor in these cells, at the point."""
+        etas = Part.of(self.predictors, cells).etas(self.point[self.predictors.node])
+        return dict(zip(self.predictors.nodes, etas, strict=True))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,8 +11,8 @@ from suffice.collapsing.matrix import Chunk, Indexed
 from suffice.expr import functions as f
 from suffice.expr.arrays import Array, Bindings
 from suffice.expr.nodes import Expr, Gather, Sum
+from suffice.surrogate.parts import Part
 from suffice.surrogate.predictors import Predictors
-from suffice.surrogate.sums import Part
 
 _MOST_DENSE = 60_000  # Entries of the mean rows.
 _FEWEST_ROWS = 32  # With fewer, the kernel would be compiled again as a plain loop.
@@ -22,26 +22,22 @@ _FEWEST_ROWS = 32  # With fewer, the kernel would be compiled again as a plain l
 class Kept:
     """Like pools, they are filled up with rows that have no count."""
 
-    predictors: Predictors
     part: Part
     counts: Array
 
     @classmethod
     def of(cls, predictors: Predictors, cells: Array) -> "Kept":
         rows = np.pad(cells, (0, max(_FEWEST_ROWS - len(cells), 0)))
-        part = Part([s.matrix.among(rows) for s in predictors.slots], predictors.of_chunk(rows))
-        return cls(predictors, part, predictors.layout.cells.counts[cells])
+        return cls(Part.of(predictors, rows), predictors.layout.cells.counts[cells])
 
     def __len__(self) -> int:
         return len(self.part)
 
     def times(self, slot: int, plate: str, bindings: Bindings) -> Expr:
         """A predictor, less its intercept."""
-        chunk, data = self.part.chunks[slot], bindings.data
-        parts = self.predictors.dense_product(slot, chunk.dense.T, plate, bindings)
-        for block, effects in zip(
-            chunk.indexed, self.predictors.effects(slot, bindings), strict=True
-        ):
+        chunk, predictors, data = self.part.chunks[slot], self.part.predictors, bindings.data
+        parts = predictors.dense_product(slot, chunk.dense.T, plate, bindings)
+        for block, effects in zip(chunk.indexed, predictors.effects(slot, bindings), strict=True):
             numeric = 1 if block.numeric is None else data(block.numeric, plate)
             parts += Gather(effects, data(block.index, plate)) * numeric
         return parts
@@ -73,7 +69,7 @@ class Pools:
         """Pools of no weight give the kernel the form that it will need."""
         zeros, slots = np.zeros(_FEWEST_ROWS), predictors.slots
         means = [np.eye(1, slot.matrix.width).repeat(_FEWEST_ROWS, axis=0) for slot in slots]
-        inputs = predictors.of_chunk(zeros.astype(np.intp))
+        inputs = predictors.inputs_of(zeros.astype(np.intp))
         return cls(predictors, means, inputs, zeros, zeros[:0])
 
     def __len__(self) -> int:
@@ -93,7 +89,7 @@ class Pools:
 
     @property
     def part(self) -> Part:
-        return Part([Chunk(slice(None), matrix.T, ()) for matrix, _ in self._scored], self.inputs)
+        return Part(self.predictors, [Chunk(rows.T, ()) for rows, _ in self._scored], self.inputs)
 
     def times(self, slot: int, plate: str, bindings: Bindings) -> Expr:
         """A predictor, less its intercept."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from suffice.collapsing.keys import follows_from, is_op, totals_in
 from suffice.collapsing.layout import Layout
-from suffice.collapsing.matrix import BlockMatrix, Indexed
+from suffice.collapsing.matrix import BlockMatrix, Indexed, chunk_rows
 from suffice.collapsing.row_model import Linear, NotApplicable, bending, by_index, linear_predictors
 from suffice.expr import functions as f
 from suffice.expr.arrays import Array, Bindings
@@ -88,7 +88,10 @@ class Predictors:
         self.residual = rest[0] if rest else None
         self.inputs = {stand_ins[x]: np.ascontiguousarray(layout.values(x)) for x in data}
         self.slots: list[Slot] = []
+        widest = sum(bindings.sizes[parameter.node.plate] for parameter in model.parameters)
+        self._step = chunk_rows(len(layout.values), widest, len(terms))
         parts = [part for x in linear.values() for part in self._add(x)]
+        self.nodes = tuple(slot.node for slot in self.slots)
         self.width = self.slots[-1].span.stop
         self.node = Param("the coordinates", plate := bindings.plate("coordinates", self.width))
         sizes = [bindings.sizes[part.plate] for part in parts]
@@ -146,8 +149,7 @@ class Predictors:
             slopes = Stack(tuple(ordered), plate := bindings.plate("slopes", len(scalars)))
             base += Sum(bindings.data(np.concatenate([centres, *means]), plate) * slopes, plate)
             vectors.insert(0, slopes)
-        widest = sum(bindings.sizes[p.node.plate] for p in self.layout.model.parameters)
-        matrix = BlockMatrix(len(values), numeric_columns, centres, indexed, widest)
+        matrix = BlockMatrix(len(values), numeric_columns, centres, indexed, self._step)
         self.slots.append(Slot(linear.slot, matrix, slice(start, stop)))
         return [base, *vectors]
 
@@ -195,14 +197,15 @@ class Predictors:
 
     def effects(self, slot: int, bindings: Bindings) -> list[Expr]:
         """For each of a slot's indexed blocks, what each level adds."""
-        chunk, start, found = self.slots[slot].matrix.chunks[0], self.slots[slot].span.start, []
-        for block, span in zip(chunk.indexed, chunk.spans, strict=True):
-            own = self._among(start + span.start, start + span.stop, bindings)
+        matrix, found = self.slots[slot].matrix, []
+        end = self.slots[slot].span.start + 1 + len(matrix.numeric)
+        for block in matrix.indexed:
+            own = self._among(end, end := end + block.width, bindings)
             if block.coding is not None:
                 levels = bindings.plate("levels", block.levels)
                 own = Dot(bindings.data(block.coding), own, str(own.plate), levels, False)
             found.append(own)
         return found
 
-    def of_chunk(self, rows: slice | Array) -> Mapping[Expr, Array]:
+    def inputs_of(self, rows: slice | Array) -> Mapping[Expr, Array]:
         return {node: values[rows] for node, values in self.inputs.items()}

@@ -82,10 +82,11 @@ def _at_draws(fit: Fit, layout: Layout) -> Evaluator:
 
 
 def _at_mode(expansion: Keyless, layout: Layout) -> Evaluator:
-    every = RowValues(layout.values.known | expansion.fitted, len(layout.cells))
+    every = RowValues(layout.values.known, len(layout.cells))
 
     def values(exprs: list[Expr], cells: Array) -> list[Array]:
-        found = Bindings({None: 1, ROWS: len(cells)}).evaluate_all(exprs, every.take(cells).known)
+        known = {**every.take(cells).known, **expansion.fitted(cells)}
+        found = Bindings({None: 1, ROWS: len(cells)}).evaluate_all(exprs, known)
         return [np.broadcast_to(value, (1, len(cells))) for value in found]
 
     return values

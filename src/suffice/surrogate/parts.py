@@ -1,6 +1,6 @@
 """The log-likelihood of some rows of the block matrices, with its gradient and Hessian."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import combinations_with_replacement
@@ -8,11 +8,12 @@ from itertools import combinations_with_replacement
 import numpy as np
 
 from suffice.collapsing.matrix import Chunk
-from suffice.compile.kernel import evaluate_natively
+from suffice.compile.kernel import Function
 from suffice.expr.arrays import Array, Bindings
 from suffice.expr.derivatives import differentiable, gradient
 from suffice.expr.nodes import ROWS, Expr, Param
 from suffice.surrogate.predictors import Predictors
+from suffice.threads import in_parallel
 
 type Sums = tuple[float, Array, Array]
 
@@ -32,33 +33,51 @@ def _derivatives(density: Expr, nodes: tuple[Param, ...]) -> list[Expr]:
 class Part:
     """The same rows of each slot's matrix, and their inputs."""
 
+    predictors: Predictors
     chunks: Sequence[Chunk]
     inputs: Mapping[Expr, Array]
+
+    @classmethod
+    def of(cls, predictors: Predictors, rows: Array) -> "Part":
+        chunks = [slot.matrix.among(rows) for slot in predictors.slots]
+        return cls(predictors, chunks, predictors.inputs_of(rows))
 
     def __len__(self) -> int:
         return int(self.chunks[0].dense.shape[1])
 
-    def evaluate(self, exprs: Sequence[Expr], predictors: Predictors, x: Array) -> Array:
+    def etas(self, x: Array) -> list[Array]:
+        pairs = zip(self.chunks, self.predictors.slots, strict=True)
+        return [chunk.times(x[None, slot.span])[0] for chunk, slot in pairs]
+
+    def evaluate(self, exprs: Sequence[Expr], x: Array) -> Array:
         """exprs × rows"""
-        slots, bindings = predictors.slots, Bindings({None: 1, ROWS: len(self)}, dict(self.inputs))
-        etas = [c.times(x[None, s.span]) for c, s in zip(self.chunks, slots, strict=True)]
-        found = evaluate_natively(exprs, [s.node for s in slots], bindings, np.hstack(etas), ROWS)
-        return found.reshape(-1, len(self))
+        bindings = Bindings({None: 1, ROWS: len(self)}, dict(self.inputs))
+        function = Function(self.predictors.nodes, [(expr, ROWS) for expr in exprs], bindings)
+        return function(*self.etas(x)).reshape(-1, len(self))
 
-    def rowwise(self, predictors: Predictors, x: Array) -> Array:
+    def rowwise(self, x: Array) -> Array:
         """Each row's density, then its first and second derivatives in the predictors."""
-        nodes = tuple(slot.node for slot in predictors.slots)
-        return self.evaluate(_derivatives(predictors.density, nodes), predictors, x)
+        return self.evaluate(_derivatives(self.predictors.density, self.predictors.nodes), x)
 
-    def sums(self, predictors: Predictors, rowwise: Array) -> Sums:
-        chunks, spans = self.chunks, [slot.span for slot in predictors.slots]
+    def sums(self, rowwise: Array) -> Sums:
+        chunks, spans = self.chunks, [slot.span for slot in self.predictors.slots]
         value, first, second = np.split(rowwise, [1, 1 + len(chunks)])
-        hessian = np.empty((predictors.width,) * 2)
+        hessian = np.empty((self.predictors.width,) * 2)
         for (a, b), weights in zip(_pairs(len(chunks)), second, strict=True):
             hessian[spans[a], spans[b]] = block = chunks[a].cross(weights, chunks[b])
             hessian[spans[b], spans[a]] = block.T if a != b else block
         slopes = [chunk.sums(own[None])[0] for chunk, own in zip(chunks, first, strict=True)]
         return float(value.sum()), np.concatenate(slopes), hessian
+
+
+def each_part[T](predictors: Predictors, work: Callable[[Part], T]) -> Iterator[T]:
+    """One pass over all the cells."""
+
+    def of(rows: slice) -> T:
+        chunks = [slot.matrix.chunk(rows) for slot in predictors.slots]
+        return work(Part(predictors, chunks, predictors.inputs_of(rows)))
+
+    return in_parallel(of, predictors.slots[0].matrix.runs)
 
 
 def curvature_in(slot: int, slots: int, rowwise: Array) -> Array:
