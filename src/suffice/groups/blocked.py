@@ -1,7 +1,9 @@
 """Sample a posterior with large groupings by updating them in blocks."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import cycle, repeat
 
 import numpy as np
 from numpy.random import Generator
@@ -24,6 +26,7 @@ from suffice.threads import in_parallel
 WARMUP = 100
 _ROUNDS = 25
 _MOST_STEPS, _REJECTED = 4, 0.12
+_MANY_CELLS, _JUDGED, _INDEPENDENT = 30_000, 150, 0.65  # The last is 1 less an autocorrelation.
 _OTHER_SIZES = 0.15  # The share of first steps that are not drawn afresh.
 
 
@@ -40,6 +43,9 @@ class _Chain:
     steps: list[int]  # For each grouping, in a sweep.
     rejections: list[Array]  # Of each level's first step in a sweep, while adapting.
     adapted: int = 0
+    visited: list[Array] = field(default_factory=list)  # The shared parameters, while adapting.
+    resting: Iterator[bool] = field(default_factory=lambda: repeat(False))  # For each sweep.
+    stats: dict[str, float] = field(default_factory=dict)
 
     @property
     def state(self) -> Array:
@@ -66,12 +72,23 @@ class _Chain:
                 if adapting and not step and not first:
                     self.rejections[k] += here[:levels] == now[span][:levels]
             now[span] = here[: len(z)]
+        if next(self.resting):
+            return self.stats | {"n_steps": 0}
         density = partial(blocks.spot, blocks.standard(now))
         start = density(_point(blocks, now))
-        end, stats = self.shared.step(density, start, rng, adapting)
+        end, self.stats = self.shared.step(density, start, rng, adapting)
         if end is not start:
             now[: blocks.dim], now[blocks.dim :] = end.point[: blocks.dim], end.rest
-        return stats
+        if adapting:
+            self.visited.append(now[: blocks.dim].copy())
+        return self.stats
+
+
+def _mix_at_once(members: list[_Chain], draws: int) -> bool:
+    """Whether the last draws of the shared parameters were all but independent."""
+    x = np.array([chain.visited[-draws:] for chain in members])
+    jumps = np.mean(np.diff(x, axis=1) ** 2, axis=(0, 1)) / (2 * x.var(axis=(0, 1)))
+    return bool(x.shape[0] * draws >= _JUDGED and jumps.min() > _INDEPENDENT)
 
 
 def _point(blocks: Blocks, state: Array) -> Array:
@@ -170,4 +187,8 @@ def sample_in_blocks(
         for k in range(len(steps)):  # A level that often rejects needs more than one try.
             rates = sum(chain.rejections[k] for chain in members) / sum(c.adapted for c in members)
             steps[k] = min(1 + int(np.quantile(rates, 0.99) / _REJECTED), _MOST_STEPS)
+        # They then outrun the levels, and their move costs nearly half of a sweep.
+        if blocks.cells > _MANY_CELLS and _mix_at_once(members, warmup - warmup // 2):
+            for chain in members:
+                chain.resting = cycle((False, True))
         return chains.sample(replace(settings, method="blocked"), warmup, "Updated in blocks")

@@ -21,6 +21,7 @@ from suffice.inference.posterior import Posterior
 
 _PILOT = 20_000  # Cells, and so many more for each parameter.
 _PILOT_EACH = 200
+_LEAST_SHARE = 70  # One cell in so many, so that one step then reaches the mode of them all.
 _REACH = 4.0  # Of a round, in the log of a scale, along which the density is straight near 0.
 _ROUNDS, _STARTS = 12, 6
 
@@ -105,10 +106,14 @@ class Integrated:
             return np.array([-np.inf]), np.zeros((1, len(start)))
         return self.following(point)
 
-    def _noting(self, seen: list[tuple[Array, Array]], points: Array) -> tuple[Array, Array]:
-        values, slopes = self.integral(points)
-        seen.append((points, slopes))
-        return values, slopes
+    def _noting(
+        self, seen: list[tuple[Array, Array]], centre: Array, slope: Array, points: Array
+    ) -> tuple[Array, Array]:
+        """Near a centre whose slope is known, only the changes in it are needed."""
+        given = np.r_[[centre], points][:, self.places]
+        values, slopes = self._spread(*self.marginal.roughly(given))
+        seen.append((points, slopes := slopes[1:] - slopes[0] + slope))
+        return values[1:], slopes
 
     def expand(self, point: Array, matrix: Array, close: float, cold: bool = False) -> Peak:
         """About a point within a squared distance `close` of the mode."""
@@ -125,7 +130,9 @@ class Integrated:
                     break
             (_, slope, _), (_, (more,)) = self._last, self.outside(point)
             seen: list[tuple[Array, Array]] = []
-            curvature = mode.curvature_at(partial(self._noting, seen), point, slope, matrix)
+            curvature = mode.curvature_at(
+                partial(self._noting, seen, point, slope), point, slope, matrix
+            )
             tether = matrix[self.scales].T @ matrix[self.scales] / _REACH**2
             root, signs = mode.whiten(
                 curvature + mode.curvature_at(self.outside, point, more, matrix) + tether
@@ -152,7 +159,7 @@ def search(
 ) -> tuple[Integrated, Peak]:
     """First on a sample of the levels that stands for them all, which also chooses the nodes."""
     whole = Integrated(posterior, nest, Marginal(nest, levels, counts))
-    wanted = _PILOT + _PILOT_EACH * len(whole.start)
+    wanted = max(_PILOT + _PILOT_EACH * len(whole.start), whole.marginal.cells / _LEAST_SHARE)
     chances = np.minimum(counts * max(wanted / (counts @ nest.cells[levels]), 30 / counts.sum()), 1)
     pilot, close = whole, 1.0
     if (
@@ -174,6 +181,9 @@ def search(
         found = _highest(pilot, found, close, rng)
     pilot.marginal.choose_nodes(found.centre[pilot.places], found.matrix[pilot.places].T)
     whole.marginal.take_nodes_of(pilot.marginal)
+    if close > _LEAST_SHARE / 2:
+        with suppress(NoPeak):
+            found = pilot.expand(found.centre, found.matrix, close / 2)
     while True:  # A level that the sample left out may need more.
         try:
             found = whole.expand(found.centre, found.matrix, 1.0)

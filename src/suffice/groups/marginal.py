@@ -20,6 +20,7 @@ from suffice.threads import cores, in_parallel
 _NODES = {1: (3, 5, 7, 9, 11, 15, 21, 31, 45, 65, 101, 151), 2: (3, 5, 7, 9, 11, 15, 21, 31)}
 _MOST_KEPT = 3_000_000  # Cells. Past this, each pass binds its chunks anew.
 _SHIFT = 0.01  # In posterior sds: how far more nodes may still move the result.
+_DRIFT = 8  # Across the posterior, that error changes by about this share of itself over √levels.
 
 
 @cache
@@ -84,6 +85,7 @@ class Marginal:
         if not self.exact and size not in _NODES:
             raise NotApplicable(f"{size} effects a level are too many for quadrature")
         self._ladder, self._rung, self._size = _NODES.get(size, _NODES[1]), 2, size
+        self._rough, self._levels = self._rung, counts.sum()
         self.cells = int(nest.cells[levels].sum())
         kept = self.cells <= _MOST_KEPT
         self._chunks = [_Chunk(nest, levels[run], counts[run], kept) for run in nest.chunks(levels)]
@@ -121,6 +123,11 @@ class Marginal:
         found = self._total(points, self._rung, True)
         return found[:, 0], found[:, 1:]
 
+    def roughly(self, points: Array) -> tuple[Array, Array]:
+        """On fewer nodes, whose error is much the same all over the posterior."""
+        found = self._total(points, self._rough, True)
+        return found[:, 0], found[:, 1:]
+
     def follow(self, point: Array) -> tuple[Array, Array, Callable[[], None]]:
         """The same with the nodes laid afresh, and a function that keeps them there."""
         parts, anchors = zip(*self._each(point[None], self._rung, True, follow=True), strict=True)
@@ -135,19 +142,27 @@ class Marginal:
     def choose_nodes(self, point: Array, moves: Array) -> None:
         """The fewest whose gradient is that of more, along `moves` of one posterior sd each."""
         slopes = cache(lambda rung: moves @ self._total(point[None], rung, True)[0, 1:])
+
+        def is_within(shift: float) -> bool:
+            gaps = (slopes(self._rung) - slopes(self._rung + k) for k in (1, 2))
+            return self.exact or all(np.linalg.norm(gap) < shift for gap in gaps)
+
         self._rung = 0
-        while not self.exact and not all(
-            np.linalg.norm(slopes(self._rung) - slopes(self._rung + k)) < _SHIFT for k in (1, 2)
-        ):
+        while not is_within(_SHIFT * max(np.sqrt(self._levels) / _DRIFT, 1)):
             self.refine()
+        rough = self._rung
+        while not is_within(_SHIFT):
+            self.refine()
+        self._rough = rough
 
     def refine(self, rungs: int = 1) -> None:
         self._rung += rungs
+        self._rough += rungs
         if self._rung + 2 >= len(self._ladder):
             raise NotApplicable("more nodes keep moving the integral")
 
     def take_nodes_of(self, other: "Marginal") -> None:
-        self._rung = other._rung
+        self._rung, self._rough = other._rung, other._rough
 
     def is_accurate(self, points: Array, within: float = 4 * _SHIFT) -> bool:
         """Whether more nodes leave the differences between these points as they are."""

@@ -19,7 +19,7 @@ from suffice.groups.tables import Table, is_gaussian, parents, tables_of
 from suffice.threads import in_parallel
 
 _LANES = 8
-_CHUNK = 32_768  # Cells, few enough to stay in the cache.
+_CHUNK = 100_000  # Cells: enough to repay binding them, and few enough to stay in the cache.
 
 
 def _interleaved(count: int) -> Array:
