@@ -10,6 +10,7 @@ import numpy as np
 from suffice.expr.arrays import Array
 from suffice.expr.derivatives import differentiable, gradient
 from suffice.expr.nodes import Data, Expr, Param, Sum
+from suffice.expr.vectors import with_vectors
 from suffice.inference.posterior import Posterior
 
 _STEP = 1e-6  # Of a parameter's scale.
@@ -21,18 +22,18 @@ class Chained:
 
     def __init__(self, posterior: Posterior, params: Sequence[Param]) -> None:
         assert posterior.outer is not None
-        self._outer, self._bindings, self._params = posterior.outer, posterior.bindings, params
-        plate = str(self._outer.coordinates.plate)
-        self._slope = Data("the likelihood's slope", plate, "real")
-        pulled, prior = differentiable(
-            [Sum(self._slope * self._outer.coordinates, plate), posterior.log_prior]
-        )
-        self._pulled, self._whole = gradient(pulled, params), gradient(pulled + prior, params)
-        self._sizes = [self._bindings.sizes[param.plate] for param in params]
-        scales = {unknown.node: unknown.scale for unknown in posterior.unknowns}
+        self._derivatives, self._bindings = posterior.outer.derivatives, posterior.bindings.copy()
+        scales, sizes = {u.node: u.scale for u in posterior.unknowns}, self._bindings.sizes
         self._steps = _STEP * np.concatenate(
-            [np.ones(n) * scales.get(p, 1.0) for p, n in zip(params, self._sizes, strict=True)]
+            [np.ones(sizes[param.plate]) * scales.get(param, 1.0) for param in params]
         )
+        (self._coordinates, prior), self._params = with_vectors(
+            [posterior.outer.coordinates, posterior.log_prior], params, self._bindings
+        )
+        self._sizes, plate = [sizes[p.plate] for p in self._params], str(self._coordinates.plate)
+        self._slope = Data("the likelihood's slope", plate, "real")
+        pulled, prior = differentiable([Sum(self._slope * self._coordinates, plate), prior])
+        self._pulled, self._whole = (gradient(x, self._params) for x in (pulled, pulled + prior))
 
     def _known(self, x: Array) -> dict[Expr, Array]:
         return dict(zip(self._params, np.split(x, np.cumsum(self._sizes), axis=-1), strict=False))
@@ -49,8 +50,8 @@ class Chained:
         return found
 
     def __call__(self, x: Array) -> tuple[Array, Array]:
-        at = self._bindings.evaluate(self._outer.coordinates, self._known(x))
-        slope, hessian = self._outer.derivatives(at)
+        at = self._bindings.evaluate(self._coordinates, self._known(x))
+        slope, hessian = self._derivatives(at)
         for _ in range(2):
             hessian = self._evaluate(self._pulled, x, hessian).T
         steps = np.maximum(self._steps, 1e-10 * np.abs(x))

@@ -16,6 +16,7 @@ from suffice.expr.curvature import Curvature
 from suffice.expr.nodes import Sum
 from suffice.expr.rewrites import substitute
 from suffice.expr.separation import without_constants
+from suffice.expr.vectors import with_vectors
 from suffice.inference import mode
 from suffice.inference.geometry.basins import in_the_best_basin
 from suffice.inference.geometry.chained import Chained
@@ -43,11 +44,8 @@ def _rotatable(effects: Effects) -> bool:
 
 class _Search:
     def __init__(self, posterior: Posterior) -> None:
-        self.posterior, self.bindings, sizes = (
-            posterior,
-            posterior.bindings,
-            posterior.bindings.sizes,
-        )
+        self.bindings = posterior.bindings.copy()
+        sizes = self.bindings.sizes
         spreads = posterior.spreads
         # Scales such as sigma would be biased at the joint mode, so they count as hyperparameters.
         self.hyper = [
@@ -81,13 +79,15 @@ class _Search:
             *(u.node for u in self.hyper),
             *(n for e in self.chain for n in (e.nodes if e else self.fixed)),
         ]
-        density = without_constants(posterior.log_density)
+        self.density = posterior.log_density
+        density = without_constants(self.density)
         self.curvature = Curvature(density, params, self.bindings)
         self.derivatives = Chained(posterior, params) if posterior.outer else self.curvature
         self.objective = density + f.add_all(
             Sum(f.add_all(-0.5 * w * w for w in triangles.solve(e.factor, e.nodes)), e.plate)
             for e in effects
         )
+        (self.density,), self._joined = with_vectors([self.density], self.fixed, self.bindings)
         starts = posterior.start()
         self.x = np.concatenate([starts[param] for param in params])
         self._scales = np.full(len(self.x), np.inf)
@@ -120,7 +120,7 @@ class _Search:
             change.keep(unknown.node)
         for effects, conditional in zip(self.chain, elimination.conditionals, strict=True):
             if isinstance(conditional, Fixed):
-                change.fixed(self.fixed, conditional)
+                change.fixed([self.fixed, self._joined], conditional)
             elif effects is not None:
                 change.varying(effects, conditional)
         return change, elimination.gain
@@ -160,7 +160,7 @@ def multilevel_geometry(posterior: Posterior, rng: Generator) -> Geometry:
     peak = mode.Mode(start, np.diag(0.1 * scale), 0.0)
     for _ in range(_ROUNDS):
         change = search.settle(peak.point)
-        density = substitute(posterior.log_density + change.density, change.values)
+        density = substitute(search.density + change.density, change.values)
         geometry = Geometry(
             density, [u.node for u in search.hyper], change.params, change.bindings, change.values
         )

@@ -62,15 +62,17 @@ class Recentring:
             self._map(matrix[:, span], change, plate) for span, change in self._changes
         )
 
-    def fixed(self, nodes: Sequence[Param], conditional: Fixed) -> None:
+    def fixed(self, spellings: Sequence[Sequence[Param]], conditional: Fixed) -> None:
+        """Each spelling is some parameters that make up the block, end to end."""
         data, size = self.bindings.data, len(conditional.step)
-        plate, start = self.bindings.plate("fixed", size), self.spans[nodes[0]].start
+        plate, start = self.bindings.plate("fixed", size), self.spans[spellings[0][0]].start
         change = Dot(data(conditional.root), self._new(plate), plate, plate, False)
         shifted = change + data(conditional.step, plate) - self._through(conditional.slopes, plate)
-        for node in nodes:
-            span = self.spans[node]
-            places = data(np.arange(span.start, span.stop) - start, node.plate)
-            self.values[node] = data(self.x[span], node.plate) + Gather(shifted, places)
+        value = data(self.x[start : start + size], plate) + shifted
+        for nodes in spellings:
+            ends = np.cumsum([self.bindings.sizes[node.plate] for node in nodes])
+            for node, places in zip(nodes, np.split(np.arange(size), ends), strict=False):
+                self.values[node] = Gather(value, data(places, node.plate))
         self._changes.append((slice(start, start + size), shifted))
         self.density += data(np.linalg.slogdet(conditional.root)[1])
 

@@ -14,6 +14,7 @@ from suffice.expr.arrays import Array, Bindings
 from suffice.expr.nodes import Expr, Param
 from suffice.expr.rewrites import transform
 from suffice.expr.separation import without_constants
+from suffice.expr.vectors import with_vectors
 from suffice.inference import mode
 from suffice.inference.geometry.chained import Chained
 from suffice.inference.posterior import Posterior, Unknown
@@ -37,9 +38,9 @@ class Geometry:
     rivals: list[mode.Mode] = field(default_factory=list)  # Other modes, of too little mass.
 
     def __post_init__(self) -> None:
-        self.kernel = Kernel(
-            without_constants(self.density), self.dense, self.others, self.bindings
-        )
+        bindings = self.bindings.copy()
+        (density,), dense = with_vectors([without_constants(self.density)], self.dense, bindings)
+        self.kernel = Kernel(density, dense, self.others, bindings)
 
     def evaluate(
         self, exprs: Sequence[Expr], points: Array, given: Mapping[Any, Array] | None = None
