@@ -5,6 +5,7 @@ holds one level and perhaps a number. So is a spline of a variable with few valu
 whose columns are held once for each value. The rows lie in chunks, which all the cores share.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,8 +16,8 @@ import numpy as np
 from suffice.expr.arrays import Array
 from suffice.threads import in_parallel
 
-_CHUNK = 32_040  # At a power of two, the columns would contend for the same lines of the cache.
-_MOST_VALUES = 2_000_000
+_CHUNK = 32_000
+_LEAST_CHUNK, _MOST_VALUES = 4_000, 2_000_000
 _TILE = 60_000  # Values, few enough to stay in it.
 _FEW_GROUPS, _FEW_COLUMNS = 24, 3
 _WEAK = 1e-7  # Of an eigenvalue of the scaled cross-products, below which it has few digits left.
@@ -81,14 +82,13 @@ class Chunk:
         return [slice(*pair) for pair in pairwise(ends)]
 
     def times(self, coefficients: Array) -> Array:
-        """From draws × columns to draws × rows."""
-        values = coefficients[:, : len(self.dense)] @ self.dense
+        """From any × columns to any × rows."""
+        values = coefficients[..., : len(self.dense)] @ self.dense
         for block, span in zip(self.indexed, self.spans, strict=True):
-            own = coefficients[:, span]
-            padded = np.c_[
-                own if block.coding is None else own @ block.coding.T, np.zeros(len(own))
-            ]
-            values += block.weighted(padded.take(block.index, axis=1))
+            own = coefficients[..., span]
+            effects = np.zeros((*own.shape[:-1], block.levels + 1))
+            effects[..., :-1] = own if block.coding is None else own @ block.coding.T
+            values += block.weighted(effects.take(block.index, axis=-1))
         return np.asarray(values)
 
     def sums(self, values: Array) -> Array:
@@ -158,9 +158,11 @@ def inverse_cholesky(products: Array, weakest: float) -> Array | None:
 
 def chunk_rows(size: int, width: int, numeric: int) -> int:
     """A chunk's cross-products are a dense matrix, which must not cost more than its rows. And on
-    short columns, threads spend their time waiting for the GIL."""
-    long = min(size / 4 + 16, 3.5 * _CHUNK, _MOST_VALUES / (numeric + 1))
-    return int(max(_CHUNK, min(width**2 / 16, 2 * _CHUNK), long) // 16 * 16 + 8)
+    short columns, threads spend their time waiting for the GIL. At a power of two, the columns
+    would contend for the same lines of the cache."""
+    long = max(min(3.5 * _CHUNK, _MOST_VALUES / (numeric + 1)), min(width**2 / 16, 2 * _CHUNK))
+    pairs = math.ceil(size / (2 * max(long, _CHUNK)))  # So that two cores have as much to do.
+    return max(size // (2 * pairs or 1), _LEAST_CHUNK) // 16 * 16 + 24
 
 
 class BlockMatrix:

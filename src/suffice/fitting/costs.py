@@ -3,7 +3,7 @@
 The constants were fitted by eye to benchmarks/random_models.py.
 """
 
-_GRADIENTS = 60_000  # That NUTS takes for a posterior close to normal.
+_GRADIENTS = 20_000  # For a posterior close to normal.
 SET_UP_FOR_GROUPS = 6.0  # Below this, NUTS over every level is as quick, and mixes better.
 PATIENCE = 200.0  # For NUTS, where blocks have not converged.
 _CHECKED = 64  # Draws, and two more for each coefficient.
@@ -21,11 +21,11 @@ def by_strata(rows: float, strata: float, terms: int) -> float:
 
 
 def keyless(rows: float, width: float, terms: int) -> float:
-    """A gradient takes six dense products, and a search for the mode a few factorisations."""
+    """A gradient takes three dense products, and a search for the mode a few factorisations."""
     passes = rows * (1_000 + 25 * terms + min(_CHECKED + 2 * width, 464) * (4 + terms / 20)) * 1e-9
-    return 0.3 + passes + _GRADIENTS * width**2 * 0.8e-9 + width**3 * 1e-8
+    return 0.3 + passes + _GRADIENTS * width**2 * 0.3e-9 + width**3 * 3e-9
 
 
 def by_levels(cells: float) -> float:
     """NUTS over every level of a large grouping."""
-    return 4 * exact(cells, 12)
+    return 12 * exact(cells, 12)

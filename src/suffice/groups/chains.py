@@ -10,7 +10,7 @@ import numpy as np
 from suffice.errors import counted
 from suffice.expr.arrays import Array
 from suffice.expr.nodes import Expr, Param
-from suffice.inference.convergence import is_short
+from suffice.inference.convergence import is_short, thin_out
 from suffice.inference.posterior import Posterior
 from suffice.inference.run import Run, terms_of
 from suffice.inference.settings import Settings
@@ -91,10 +91,7 @@ class Chains:
 
         self._in_turns(draws, 1, work, 0, draws)
         while thinning < _MOST_THINNING and is_short(values, run.per_level):
-            thinning, kept = 2 * thinning, draws // 2
-            for held in values, *stats.values():
-                for number in range(kept):
-                    held[:, number] = held[:, draws - 2 * (kept - number) + 1]
+            thinning, kept = 2 * thinning, thin_out([values, *stats.values()])
             self._in_turns(draws - kept, thinning, work, kept, draws)
         thinned = f", keeping 1 in {thinning} of {thinning * draws:,}" * (thinning > 1)
         lengths = f"{counted(len(self.chains), 'chain')} of {warmup:,} + {draws:,}{thinned}"

@@ -4,7 +4,7 @@ ArviZ gives the same numbers, but takes them one parameter at a time, which for 
 is longer than sampling. Arrays here are parameters × chains × draws.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from statistics import NormalDist
 
@@ -14,6 +14,7 @@ from suffice.expr.arrays import Array
 
 COLUMNS = ("mcse_mean", "ess_bulk", "ess_tail", "r_hat")
 MOST_CHECKED = 2_000
+TOLERATED_DIVERGENCES = 0.001
 _WATCHED_LEVELS, _STRETCHES = 50, 10
 _R_HAT, _ESS, _SHARE = 1.009, 450, 0.25  # A margin inside what the diagnostics ask.
 
@@ -123,3 +124,12 @@ def is_short(values: Array, per_level: Array) -> bool:
     wanted = min(_ESS, _SHARE * values.shape[0] * values.shape[1])
     most = 1 + (_R_HAT - 1) * _ESS / wanted * (1.5 if len(checked) > 100 else 1)
     return bool((table[:, 1:3] < wanted).any() or (table[:, 3] > most).any())
+
+
+def thin_out(arrays: Iterable[Array]) -> int:
+    """Move every other draw of each chain to its front, and give their number."""
+    for held in arrays:
+        kept, draws = held.shape[1] // 2, held.shape[1]
+        for number in range(kept):
+            held[:, number] = held[:, draws - 2 * (kept - number) + 1]
+    return int(kept)

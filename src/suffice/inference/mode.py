@@ -19,7 +19,6 @@ from suffice.threads import cores, in_parallel
 type Hessian = Callable[[Array], tuple[Array, Array]]  # With the gradient before it.
 
 MANY = 150  # Parameters, past which a curvature costs as much as a whole climb.
-_STARTS = 16
 _LEAST_MASS = 0.01
 DIFFERENCE = 0.05  # In posterior sds.
 _MOST_STRETCH = 100.0  # How far one step may widen a direction that shows no curvature.
@@ -132,9 +131,9 @@ def newton(
         """For many parameters, only a sampler that keeps the whole matrix needs it symmetric."""
         return matrix if len(matrix) > MANY else symmetric(matrix)
 
-    for _ in range(limit):
+    for turn in range(limit):
         with np.errstate(all="ignore"):
-            if len(point) > MANY:
+            if len(point) > MANY and (turn or known is None):
                 (value,), (gradient,) = density(point := ascend(density, point, matrix))
             root, signs = whiten(
                 curvature_at(density, point, gradient, matrix)
@@ -213,11 +212,12 @@ def search(
     start: Array,
     scale: Array,
     rng: Generator,
+    starts: int,
     known: Hessian | None = None,
 ) -> tuple[list[Mode], list[Mode]]:
     """The modes that dispersed starts find, heaviest first: those of some mass, and the rest."""
     modes, lesser = [first], []
-    for i in range(_STARTS if len(start) <= 2 * MANY else _STARTS // 4):
+    for i in range(starts):
         centre = start if i % 2 else first.point
         point = centre + scale * rng.uniform(-2, 2, len(start))
         with np.errstate(all="ignore"):

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.random import Generator
 
 from suffice.expr.arrays import Array
+from suffice.inference.convergence import TOLERATED_DIVERGENCES, is_short, thin_out
 from suffice.inference.target import Progress, RawDraws, Target
 from suffice.threads import cores, in_parallel
 
@@ -27,6 +28,7 @@ _FEW_STEPS = 9  # With more, NUTS is as quick and surer.
 _SHARED = 400_000  # Values read for a gradient. With fewer, threads would wait on each other.
 _DIVERGENT = 1000  # An error in the energy, as in Stan.
 _AT_ONCE = 100  # Draws, between chances to be interrupted.
+_THINNINGS = 1, 2, 4
 _GUESS = 30  # The draws that the whitening counts for, against those of the warm-up.
 
 
@@ -117,19 +119,34 @@ def sample(
     only_if_quick: bool,
     progress: Progress | None = None,
 ) -> RawDraws | None:
-    """From a start for each chain. The draws do not depend on the number of cores."""
+    """From a start for each chain. Where the draws are too alike it runs longer, and thins them.
+
+    They do not depend on the number of cores.
+    """
     rngs, threads = rng.spawn(len(starts)), cores() if target.reads > _SHARED else 1
     teams = [
         _Team(target, [rngs[k] for k in own], starts[list(own)], *target(starts[list(own)]))
         for own in batched(range(len(starts)), -(-len(starts) // threads))
     ]
-    tuning, parts = _tuned(teams, warmup, rng), []
+    tuning, held = _tuned(teams, warmup, rng), dict[str, Array]()
     if only_if_quick and tuning.length > min(_FEW_STEPS * tuning.angle, _QUICK_STRETCH * TURN):
         return None
-    points = np.empty((len(starts), draws, target.dim))
-    for done in range(0, draws, _AT_ONCE):
-        parts.append(found := _advance(teams, tuning, min(_AT_ONCE, draws - done), rng))
-        points[:, done : done + _AT_ONCE], _ = found.pop("points"), found.pop("gradients")
-        if progress:
-            progress(min(done + _AT_ONCE, draws), draws)
-    return RawDraws(points, {name: np.hstack([part[name] for part in parts]) for name in parts[0]})
+
+    def fill(first: int, thinning: int) -> None:
+        for done in range(first, draws, step := _AT_ONCE // thinning):
+            found = _advance(teams, tuning, thinning * min(step, draws - done), rng)
+            del found["gradients"]
+            for name, x in found.items():
+                if name not in held:
+                    held[name] = np.empty((len(x), draws, *x.shape[2:]), x.dtype)
+                held[name][:, done : done + step] = x[:, thinning - 1 :: thinning]
+            if progress:
+                progress(min(done + step, draws), draws)
+
+    for thinning in _THINNINGS:
+        fill(thin_out(held.values()) if held else 0, thinning)
+        if held["diverging"].mean() > TOLERATED_DIVERGENCES:
+            break
+        if not is_short(held["points"], np.ones(target.dim, dtype=bool)):
+            return RawDraws(held.pop("points"), held)
+    return None if only_if_quick else RawDraws(held.pop("points"), held)

@@ -11,7 +11,7 @@ from suffice.errors import DataError, ModelError, counted, listing
 from suffice.expr.arrays import Array
 from suffice.expr.nodes import Expr
 from suffice.inference import approximate, nuts, quarter_turns
-from suffice.inference.convergence import is_short
+from suffice.inference.convergence import TOLERATED_DIVERGENCES
 from suffice.inference.geometry.low_rank import with_low_rank
 from suffice.inference.geometry.whitening import Geometry, flat_geometry
 from suffice.inference.posterior import Posterior
@@ -23,7 +23,6 @@ from suffice.model.sites import Variable
 
 _TARGET_ACCEPT = 0.8
 _CAREFUL_ACCEPT = 0.97  # For a second run, if the first diverged and the user set no target.
-_TOLERATED_DIVERGENCES = 0.001
 _COSTLY = 50_000  # Values read for a gradient, from which it pays to take fewer steps from Python.
 _WARMUP, _BRIEF_WARMUP = 1000, 200
 
@@ -138,14 +137,9 @@ def _turn(
         only_if_quick=not forced,
         progress=clock.progress,
     )
-    if draws is None or not (forced or _has_mixed(draws)):
+    if draws is None:
         return None
     return draws, f"HMC: {counted(settings.chains, 'chain')} of {warmup:,} + {settings.draws:,}"
-
-
-def _has_mixed(draws: RawDraws) -> bool:
-    smooth = draws.stats["diverging"].mean() <= _TOLERATED_DIVERGENCES
-    return bool(smooth) and not is_short(draws.points, np.ones(draws.points.shape[-1], dtype=bool))
 
 
 def _sample(geometry: Geometry, settings: Settings, clock: Stages) -> tuple[RawDraws, str]:
@@ -166,7 +160,7 @@ def _sample(geometry: Geometry, settings: Settings, clock: Stages) -> tuple[RawD
             max_tree_depth=settings.max_tree_depth or 10,
             progress=clock.progress,
         )
-        if draws.stats["diverging"].mean() <= _TOLERATED_DIVERGENCES:
+        if draws.stats["diverging"].mean() <= TOLERATED_DIVERGENCES:
             break
     assert draws is not None
     chains = counted(settings.chains, "chain")

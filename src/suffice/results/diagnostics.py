@@ -9,7 +9,7 @@ import numpy as np
 
 from suffice.errors import counted, listing
 from suffice.expr.arrays import Array
-from suffice.inference.convergence import COLUMNS, diagnose, to_check
+from suffice.inference.convergence import COLUMNS, TOLERATED_DIVERGENCES, diagnose, to_check
 from suffice.threads import cores
 
 _CHUNK = 2**16  # Draws at one time, few enough to stay in the cache.
@@ -81,7 +81,7 @@ def check_chains(
             "so the intervals are rough. Raise draws."
         )
     if diverged:
-        severe = diverged > 0.001 * chains * draws
+        severe = diverged > TOLERATED_DIVERGENCES * chains * draws
         (problems if severe else findings).append(
             f"{counted(diverged, 'draw')} of {chains * draws:,} diverged"
             + (", so part of the posterior may be missed. " if severe else ", which is few. ")

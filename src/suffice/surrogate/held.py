@@ -13,6 +13,7 @@ from suffice.expr.derivatives import differentiable, gradient
 from suffice.expr.nodes import ONE, ROWS, TRUE, Expr, Gather, Param, const
 from suffice.expr.rewrites import substitute
 from suffice.families.distribution import COUNT, Squares
+from suffice.inference.mode import MANY
 from suffice.surrogate.at_draws import AtDraws
 from suffice.surrogate.certificate import MOST_ERROR
 from suffice.surrogate.expansion import LADDER, Expansion, Fineness, Point
@@ -26,6 +27,7 @@ _PILOT = 4_096
 _PAIRS = 16
 _GOOD, _LIKELY = 0.7, 0.95  # Of the limit. So few pairs put an error out by a fifth.
 _EVEN = 0.25  # An error at which resampling keeps 94% of the draws.
+_FEW_FOR_EACH = 150
 _INFORMED = 50  # A level with this curvature is near enough to quadratic for the search.
 _BINNED_POOLS, _BINS = 1_000, (8, 200)  # To aim for, and the residual's least and most bins.
 _NO_ROWS = np.zeros(0, np.intp)
@@ -253,4 +255,6 @@ class HeldCells:
             raise NotApplicable(
                 f"the finest surrogate was off by an sd of {error:.2g}, for a limit of {MOST_ERROR}"
             )
-        return replace(made.capped(probes), is_finest=least > _GOOD * MOST_ERROR)
+        # To resample by few rows costs less than to sample many coefficients again.
+        few = len(centre) > MANY and len(self.layout.cells) < _FEW_FOR_EACH * len(centre)
+        return replace(made.capped(probes), is_finest=few or least > _GOOD * MOST_ERROR)

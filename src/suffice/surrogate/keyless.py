@@ -68,11 +68,11 @@ class Keyless(Expansion):
         return Sum(weights * substitute(self.predictors.density, values), plate)
 
     def sums(self, x: Array) -> Sums:
-        """Of its rows."""
-        weights = np.split(self.weights, [len(self.pools)])
+        """Of its rows, under its own density."""
+        parts = (replace(rows.part, predictors=self.predictors) for rows in (self.pools, self.kept))
         pools, kept = (
-            part.sums(part.rowwise(x) * own)
-            for part, own in zip((self.pools.part, self.kept.part), weights, strict=True)
+            part.sums(part.rowwise(x) * weights)
+            for part, weights in zip(parts, np.split(self.weights, [len(self.pools)]), strict=True)
         )
         return pools[0] + kept[0], pools[1] + kept[1], pools[2] + kept[2]
 

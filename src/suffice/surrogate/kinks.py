@@ -21,6 +21,7 @@ from suffice.expr.rewrites import substitute, transform
 from suffice.surrogate.expansion import LADDER, Expansion, Fineness, Point
 from suffice.surrogate.held import HeldCells
 from suffice.surrogate.keyless import Keyless
+from suffice.surrogate.parts import Part, each_part
 from suffice.surrogate.predictors import Predictors
 
 _ROUNDING = 3.0  # Its half width, in posterior sds of a typical row's predictor.
@@ -42,6 +43,7 @@ def held_cells(layout: Layout, natural: Mapping[Expr, Expr]) -> HeldCells:
 class Kinked(HeldCells):
     def __init__(self, predictors: Predictors, residual: Expr) -> None:
         super().__init__(predictors)
+        self._residual = residual
         width = _ROUNDING * math.sqrt(predictors.width / predictors.layout.weights().sum())
 
         def with_kink(kink: Expr) -> Predictors:
@@ -71,9 +73,11 @@ class Kinked(HeldCells):
     def _to_keep(
         self, remainders: Array, mode: Point, fineness: Fineness, probes: Point
     ) -> Iterator[Array]:
-        centre = self._residuals(mode[self.node])
-        squares = sum((self._residuals(x) - centre) ** 2 for x in probes[self.node])
-        distances = np.abs(centre) / np.sqrt(squares / len(probes[self.node]))
+        def in_sds(part: Part) -> Array:
+            found = part.evaluate([self._residual], np.r_[[mode[self.node]], probes[self.node]])
+            return np.asarray(np.abs(found[0]) / np.sqrt(np.mean((found[1:] - found[0]) ** 2, 0)))
+
+        distances = np.concatenate(list(each_part(self.predictors, in_sds)))
         for levels in self.predictors.groupings:
             distances[np.bincount(levels, self.layout.weights())[levels] < _FEW] = 0
         # Group effects are certified by slopes, which jump for any row that crosses.

@@ -47,10 +47,10 @@ class Part:
 
     def etas(self, x: Array) -> list[Array]:
         pairs = zip(self.chunks, self.predictors.slots, strict=True)
-        return [chunk.times(x[None, slot.span])[0] for chunk, slot in pairs]
+        return [chunk.times(x[..., slot.span]) for chunk, slot in pairs]
 
     def evaluate(self, exprs: Sequence[Expr], x: Array) -> Array:
-        """exprs × rows"""
+        """exprs × rows, for each row of x in turn."""
         bindings = Bindings({None: 1, ROWS: len(self)}, dict(self.inputs))
         function = Function(self.predictors.nodes, [(expr, ROWS) for expr in exprs], bindings)
         return function(*self.etas(x)).reshape(-1, len(self))

@@ -13,6 +13,7 @@ from suffice.analysis.robust.scores import ClusterSums, Coefficients, RowScores,
 from suffice.collapsing.codes import canonical, combine, encode
 from suffice.expr.arrays import Array, Bindings
 from suffice.expr.nodes import ROWS, ZERO, Expr
+from suffice.threads import in_parallel
 
 _AT_ONCE = 2**21  # Rows × leaves.
 _DENSE = (
@@ -75,18 +76,24 @@ def _cross(a: Sparse, weights: Array, b: Sparse) -> Sparse:
 
 
 def row_sums(scores: RowScores, coefficients: Coefficients, batches: Iterable[Entries]) -> Sums:
-    curvature = squares = sparse.csr_array((scores.width, scores.width))
-    rows, counts = 0.0, np.zeros(scores.width)
-    for part in _parts(scores, batches):
+    nothing = sparse.csr_array((scores.width, scores.width))
+
+    def of(part: Entries) -> Sums:
         value = _Evaluated(scores, coefficients, part.values)
         design, weights = list(map(value.matrix, scores.design)), part.rows * value(scores.weight)
-        for (k, m), bend in scores.bends.items():
-            curvature = curvature + _cross(design[k], weights * value(bend), design[m])
-        own = _scores(scores, value, design)
-        squares = squares + _cross(own, weights * part.values.value(scores.power), own)
-        counts += scores.counts(value.columns, part.rows * part.values.value(scores.copies))
-        rows += part.rows.sum()
-    return Sums(rows, curvature, squares, counts)
+        bends = scores.bends.items()
+        own, copies = _scores(scores, value, design), part.values.value(scores.copies)
+        return Sums(
+            part.rows.sum(),
+            sum((_cross(design[k], weights * value(x), design[m]) for (k, m), x in bends), nothing),
+            _cross(own, weights * part.values.value(scores.power), own),
+            scores.counts(value.columns, part.rows * copies),
+        )
+
+    total = Sums(0.0, nothing, nothing, np.zeros(scores.width))
+    for sums in in_parallel(of, _parts(scores, batches)):
+        total += sums
+    return total
 
 
 type _ByCluster = tuple[Sequence[pa.Array], Sparse]
@@ -121,4 +128,4 @@ def cluster_sums(
         own = _scores(scores, value, list(map(value.matrix, scores.design)))
         return part.rows.sum(), (part.ids, scaled_rows(own, part.rows * value(scores.weight)))
 
-    return pooled_by_cluster(scores.width, map(scored, _parts(scores, batches)))
+    return pooled_by_cluster(scores.width, in_parallel(scored, _parts(scores, batches)))

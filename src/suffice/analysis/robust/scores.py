@@ -1,7 +1,7 @@
 """A row's score and curvature, in the coefficients that the row reads."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from itertools import accumulate, combinations_with_replacement
 
@@ -42,6 +42,9 @@ class Sums:
     curvature: Sparse
     squares: Sparse  # Σ s s', over independent rows.
     counts: Array  # How many independent rows read each column.
+
+    def __add__(self, other: "Sums") -> "Sums":
+        return Sums(*(getattr(self, own.name) + getattr(other, own.name) for own in fields(self)))
 
 
 @dataclass(frozen=True, slots=True)

@@ -21,6 +21,7 @@ from suffice.inference.posterior import Posterior, Unknown
 
 _CHUNK = 2**20  # Values transformed at one time.
 _CHAINED, _SEARCHED_APART = 120, 400  # Parameters.
+_STARTS, _SEARCHED = (4, 16), 5 * 10**8  # The last is starts × parameters × values read.
 _STEPS, _LOCAL_STEPS = 200, 25
 _NEARLY_NORMAL = 0.4  # The mean error of any one slope, whose own size is about 0.8.
 
@@ -149,7 +150,8 @@ def flat_geometry(posterior: Posterior, rng: Generator) -> Geometry:
     local = posterior.unimodal and posterior.outer  # A surrogate that holds only near its point.
     modes = [mode.newton(kernel, begin, guess, _LOCAL_STEPS if local else _STEPS, known)]
     if not local and not (posterior.unimodal and modes[0].found):
-        modes, geometry.rivals = mode.search(kernel, modes[0], begin, scale, rng, known)
+        starts = int(np.clip(_SEARCHED // (kernel.reads * len(start)), *_STARTS))
+        modes, geometry.rivals = mode.search(kernel, modes[0], begin, scale, rng, starts, known)
     if not modes[0].found:
         distance = np.abs(modes[0].point - begin) / scale
         if not distance.max() < 15:
