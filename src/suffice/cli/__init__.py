@@ -1,5 +1,7 @@
 """The `suffice` command. Each subcommand loads the library only when it runs."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -46,6 +48,9 @@ def make_app(with_families: bool = True) -> typer.Typer:
 
 
 def main() -> None:
+    # Imports make a million objects and little garbage, and would be searched for it many times.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     warnings.simplefilter("ignore", SufficeWarning)  # The printed fit carries them.
     for stream in sys.stdout, sys.stderr:
         if isinstance(stream, io.TextIOWrapper) and stream.isatty():

@@ -15,10 +15,12 @@ from suffice.errors import printable
 
 @dataclass(frozen=True)
 class InferenceOptions:
-    method: Annotated[str, Option(help="auto, nuts, integrated, blocked, svi or laplace.")] = "auto"
+    method: Annotated[str, Option(help="auto, nuts, hmc, integrated, blocked, svi or laplace.")] = (
+        "auto"
+    )
     chains: Annotated[int, Option(help="How many chains.")] = 4
     draws: Annotated[int, Option(help="Draws kept from each chain.")] = 1000
-    warmup: Annotated[int | None, Option(help="Draws for tuning. By default 200 or 1000.")] = None
+    warmup: Annotated[int | None, Option(help="Draws for tuning. By default 100 to 1000.")] = None
     seed: Annotated[int | None, Option(help="Makes the draws repeatable.")] = None
     strategy: Annotated[str, Option(help="auto, exact, counts or rows.")] = "auto"
     prior_only: Annotated[bool, Option("--prior-only", help="Leave out the likelihood.")] = False
