@@ -11,6 +11,8 @@ from scipy import stats
 from scipy.special import expit, softmax
 
 MOST_VALUES = 30_000_000
+NORTH, EAST = np.divmod(np.arange(100), 10)
+NEIGHBOURS = 1 * (abs(NORTH[:, None] - NORTH) + abs(EAST[:, None] - EAST) == 1)
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,7 @@ class Kind:
     extras: tuple[str, ...] = ()
     options: dict[str, Any] = field(default_factory=dict)
     response: str = "y"
+    additions: tuple[str, ...] = ()
 
 
 def _grades(rng: Generator, eta: np.ndarray) -> np.ndarray:
@@ -31,6 +34,11 @@ def _grades(rng: Generator, eta: np.ndarray) -> np.ndarray:
 def _shares(rng: Generator, eta: np.ndarray, zeros: float, ones: float) -> np.ndarray:
     inside, u = rng.beta(5 * expit(eta), 5 * expit(-eta)).clip(1e-9, 1 - 1e-9), rng.random(len(eta))
     return np.select([u < zeros, u > 1 - ones], [0, 1], inside)
+
+
+def _lives(rng: Generator, eta: np.ndarray) -> np.ndarray:
+    life, watched = rng.weibull(1.5, len(eta)) * np.exp(eta), rng.uniform(0.5, 3, len(eta))
+    return np.c_[np.minimum(life, watched), life > watched]
 
 
 def _votes(rng: Generator, eta: np.ndarray) -> np.ndarray:
@@ -65,15 +73,24 @@ KINDS = {
     ),
     "cumulative": Kind(_grades, extras=("disc formula",)),
     **dict.fromkeys(("sratio", "cratio", "acat"), Kind(_grades, extras=("cs()", "disc formula"))),
+    "student": Kind(lambda rng, eta: eta + rng.standard_t(4, len(eta)), extras=("sigma formula",)),
+    "zero_inflated_poisson": Kind(
+        lambda rng, eta: rng.poisson(np.exp(eta + 1)) * (rng.random(len(eta)) > 0.3),
+        extras=("zi formula", "offset"),
+    ),
+    **dict.fromkeys(("weibull", "cox"), Kind(_lives, additions=("cens(y1)",))),
     "multinomial": Kind(_votes, response="cbind(y, y1, y2)"),
 }
-# Ours, and the nearest that glum has. Each reads a column of its own.
+# Ours, and the nearest that glum has. Each reads columns of its own.
 TERMS = {
     "group effects": ("(1 | member)", ""),
     "s()": ("s(smooth)", "bs(smooth, df=9)"),
     "gp()": ("gp(wavy)", "bs(wavy, df=12)"),
     "mo()": ("mo(rank)", "C(rank)"),
     "ar1()": ("(1 | ar1(day))", "C(day)"),
+    "te()": ("te(north, east)", "bs(north, df=5):bs(east, df=5)"),
+    "car()": ("car(W, gr = area)", "C(area)"),
+    "mm()": ("(1 | mm(first, second))", ""),
     "cs()": ("cs(special)", "special"),
 }
 
@@ -111,13 +128,16 @@ class Case:
 
     @property
     def formula(self) -> str:
-        weights = " | weights(w)" if "weights" in self.extras else ""
+        additions = " + ".join([*self.kind.additions, *["weights(w)"] * ("weights" in self.extras)])
+        response = " | ".join(filter(None, [self.kind.response, additions]))
         offset = " + offset(log(e))" if "offset" in self.extras else ""
-        return f"{self.kind.response}{weights} ~ {self.terms(in_glum=False)}{offset}"
+        return f"{response} ~ {self.terms(in_glum=False)}{offset}"
 
     @property
     def options(self) -> dict[str, Any]:
         sides = {x.split()[0]: "~ x0" for x in self.extras if x.endswith(" formula")}
+        sides |= {"priors": {"b": "horseshoe()"}} if "horseshoe" in self.extras else {}
+        sides |= {"data2": {"W": NEIGHBOURS}} if "car()" in self.extras else {}
         return {"family": self.family, **self.kind.options, **sides}
 
 
@@ -133,23 +153,29 @@ def draw(seed: int) -> Case:
     rows = min(rows, MOST_VALUES // (numbers + len(factors)))
     extras = ["sorted", "weights", *(["interaction"] if factors else []), *KINDS[family].extras]
     chosen = [extra for extra in extras if rng.random() < 0.25]
-    chosen += [term for term in TERMS if term != "cs()" and rng.random() < 0.12]
+    chosen += [x for x in (*TERMS, "horseshoe") if x != "cs()" and rng.random() < 0.07]
     splines = min(int(rng.choice([0, 0, 1, 3])), numbers)
     source, members = str(rng.choice(["pandas", "parquet", "csv"])), between(5, rows / 10)
     return Case(seed, family, rows, numbers, factors, splines, tuple(chosen), source, members)
 
 
-def _term(name: str, case: Case, rng: Generator) -> tuple[str, np.ndarray, np.ndarray]:
-    """The column that it reads, and its effect."""
-    x = rng.random(case.rows).round(4)
-    member, rank, day = (np.floor(x * (n - 1e-9)).astype(int) for n in (case.members, 6, 60))
+def _term(name: str, case: Case, rng: Generator) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    """The columns that it reads, and its effect."""
+    x, z = rng.random((2, case.rows)).round(4)
+    sizes = case.members, 6, 60, len(NEIGHBOURS), 50
+    member, rank, day, area, first = (np.floor(x * (n - 1e-9)).astype(int) for n in sizes)
+    days = np.convolve(rng.normal(0, 0.1, 60), 0.7 ** np.arange(20))
+    second, shared = rng.integers(50, size=case.rows), rng.normal(0, 0.15, 50)
     return {
-        "group effects": ("member", member, rng.normal(0, 0.3, case.members)[member]),
-        "s()": ("smooth", x, 0.4 * np.sin(5 * x)),
-        "gp()": ("wavy", x, 0.3 * np.cos(9 * x)),
-        "mo()": ("rank", rank, 0.2 * np.sqrt(rank)),
-        "ar1()": ("day", day, np.convolve(rng.normal(0, 0.1, 60), 0.7 ** np.arange(20))[day]),
-        "cs()": ("special", x, 0.3 * x),
+        "group effects": ({"member": member}, rng.normal(0, 0.3, case.members)[member]),
+        "s()": ({"smooth": x}, 0.4 * np.sin(5 * x)),
+        "gp()": ({"wavy": x}, 0.3 * np.cos(9 * x)),
+        "mo()": ({"rank": rank}, 0.2 * np.sqrt(rank)),
+        "ar1()": ({"day": day}, days[day]),
+        "te()": ({"north": x, "east": z}, 0.4 * np.sin(4 * x * z)),
+        "car()": ({"area": area}, 0.3 * np.sin(NORTH / 3 + EAST / 4)[area]),
+        "mm()": ({"first": first, "second": second}, shared[first] + shared[second]),
+        "cs()": ({"special": x}, 0.3 * x),
     }[name]
 
 
@@ -163,8 +189,8 @@ def rows_of(case: Case) -> pd.DataFrame:
         codes = rng.choice(levels, size, p=shares / shares.sum())
         columns[f"g{k}"] = pd.Categorical.from_codes(codes, [f"L{j}" for j in range(levels)])
         eta += rng.normal(0, 0.2, levels)[codes]
-    for name, values, effect in (_term(x, case, rng) for x in case.extras if x in TERMS):
-        columns[name] = values
+    for own, effect in (_term(x, case, rng) for x in case.extras if x in TERMS):
+        columns |= own
         eta += effect
     y = case.kind.draw(rng, eta + (np.log(columns["e"]) if "offset" in case.extras else 0))
     columns |= dict(zip(("y", "y1", "y2"), np.atleast_2d(y.T), strict=False))

@@ -10,7 +10,10 @@ from itertools import chain, islice
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from threadpoolctl import ThreadpoolController
+
+_MANY_PRODUCTS, _ROWS = 10**8, 256
 
 
 def cores() -> int:
@@ -47,3 +50,13 @@ def in_parallel[T, R](function: Callable[[T], R], items: Iterable[T]) -> Iterato
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+
+
+def product(a: NDArray[Any], b: NDArray[Any]) -> NDArray[Any]:
+    """a @ b, with the same bits on any number of cores."""
+    if a.size * b.shape[1] < _MANY_PRODUCTS:
+        return np.asarray(a @ b)
+    found = np.empty((len(a), b.shape[1]))
+    runs = (slice(start, start + _ROWS) for start in range(0, len(a), _ROWS))
+    list(in_parallel(lambda rows: np.matmul(a[rows], b, out=found[rows]), runs))
+    return found

@@ -7,13 +7,20 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import special, stats
-from support import assert_matches, grid_moments, program
+from support import assert_matches, assert_recovers, grid_moments, program
 
 import suffice as sf
+from suffice.compile.kernel import Kernel
 from suffice.engines import duck
 from suffice.fitting import outlook
+from suffice.inference.binding import bind
+from suffice.inference.geometry.chained import Chained
 from suffice.inference.target import RawDraws
+from suffice.scanning.reduction import collapse
 from suffice.surrogate import held, resampling, strata
+from suffice.surrogate.expansion import LADDER
+from suffice.surrogate.predictors import Predictors
+from suffice.surrogate.search import Search, with_likelihood
 
 N = 12_000
 RNG, RNG2 = np.random.default_rng(0), np.random.default_rng(1)
@@ -203,6 +210,55 @@ def test_thin_levels_do_not_lead_the_search_for_a_shape_astray():
     assert "no surrogate can stand in" not in str(fit)
     found = fit.summary().loc[["x", "shape"]]
     assert (abs(found["mean"] - [0.5, 2]) < 3 * found["sd"]).all()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "family, terms, options",
+    [
+        ("sratio", "cs(z) + mo(rank) + (1 | g)", {}),
+        ("skew_normal", "z", {"sigma": "~ x"}),
+        ("asym_laplace", "s(z)", {"quantile": 0.8, "robust": False}),
+        ("beta", "z + s(year)", {}),
+    ],
+)
+def test_several_predictors_beside_a_factor_lead_the_search_to_the_mode(family, terms, options):
+    rng, size = np.random.default_rng(7), 40_000
+    table = ROWS.sample(size, replace=True, random_state=1).assign(rank=rng.integers(6, size=size))
+    table["x"], table["a"] = rng.normal(size=size), rng.integers(130, size=size)
+    eta = 0.5 * table["x"] + rng.normal(0, 0.2, 130)[table["a"]]
+    stays = rng.logistic(size=(3, size)) < np.asarray(eta + 0.2 * np.sqrt(table["rank"]))
+    table["y"] = {
+        "sratio": stays.cumprod(axis=0).sum(axis=0),
+        "beta": rng.beta(9 * special.expit(eta), 9 * special.expit(-eta)),
+    }.get(family, eta + stats.skewnorm.rvs(3, size=size, random_state=rng))
+    fit = without_keys(f"y ~ x + factor(a) + {terms}", table, family=family, seed=1, **options)
+    assert fit.certificate or "resampled" in str(fit)
+    assert fit.run.stats["n_steps"].mean() < 32
+    assert_recovers(fit, {"x": 0.5})
+
+
+@pytest.mark.parametrize("family", ["gaussian", "beta", "negbinomial"])
+def test_the_hessian_by_the_chain_rule_is_that_of_the_sampled_density(family):
+    y = {"beta": special.expit(ETA + ROWS.t.clip(-2, 2)), "gaussian": ETA + ROWS.t.clip(-2, 2)}
+    table = ROWS.assign(y=y.get(family, USUAL["negbinomial"][1]))
+    collapsed = collapse(sf.formula("y ~ x + z + factor(s)", family), table, None, "rows")
+    posterior = bind(collapsed.layout, scored=False)
+    method = held.HeldCells(Predictors(collapsed.layout, posterior.natural))
+    assert [slot.matrix.width for slot in method.slots if slot.matrix.width > 1] == [82]
+    search = Search(method, posterior)
+    expansion = search.converge(LADDER[0])
+    posterior = with_likelihood(search.posterior, expansion)
+    nodes, starts = [unknown.node for unknown in posterior.unknowns], posterior.start()
+    x = np.concatenate([starts[node] for node in nodes]) + 0.02
+    kernel, steps = (
+        Kernel(posterior.log_density, [], nodes, posterior.bindings),
+        np.eye(len(x)) / 1e5,
+    )
+    slope, hessian = Chained(posterior, nodes)(x)
+    np.testing.assert_allclose(slope, kernel(x)[1][0], rtol=1e-7, atol=1e-7)
+    differences = (kernel(x + steps)[1] - kernel(x - steps)[1]) * 1e5 / 2
+    np.testing.assert_allclose(hessian, differences, rtol=1e-4, atol=1e-2)
 
 
 @pytest.mark.parametrize("shift, trusted", [(0.4, True), (1.0, False)])

@@ -195,8 +195,8 @@ class Kernel:
 
     @property
     def reads(self) -> int:
-        """How many values one call reads, which is a measure of its cost."""
-        return self._used + sum(values.size for values in self._held.values())
+        """How many values one call reads, as a measure of its cost. Scratch is read many times."""
+        return 3 * self._used + sum(values.size for values in self._held.values())
 
     def whiten(self, centre: Array, matrix: Array) -> None:
         self.centre, self.matrix = centre, matrix

@@ -14,6 +14,7 @@ from suffice.expr.arrays import Array
 
 COLUMNS = ("mcse_mean", "ess_bulk", "ess_tail", "r_hat")
 MOST_CHECKED = 2_000
+_FEW_LAGS = 12
 TOLERATED_DIVERGENCES = 0.001
 _WATCHED_LEVELS, _STRETCHES = 50, 10
 _R_HAT, _ESS, _SHARE = 1.009, 450, 0.25  # A margin inside what the diagnostics ask.
@@ -30,12 +31,11 @@ def _ranked(x: Array) -> Array:
     flat = x.reshape(len(x), -1)
     order = np.argsort(flat, axis=1)
     order += flat.shape[1] * np.arange(len(x))[:, None]  # Flat indices are several times faster.
-    rises = np.diff(flat.ravel()[order], axis=1) != 0
-    places, edge = np.arange(flat.shape[1]), np.ones((len(x), 1), dtype=bool)
-    first = np.maximum.accumulate(np.where(np.c_[edge, rises], places, 0), axis=1)
-    last = np.minimum.accumulate(np.where(np.c_[rises, edge], places, places[-1])[:, ::-1], axis=1)
-    scores = np.empty(x.size)
-    scores[order] = _normal_scores(flat.shape[1])[first + last[:, ::-1]]
+    ordered, scores = flat.take(order), np.empty(x.size)
+    starts = np.flatnonzero(np.c_[np.ones(len(x), dtype=bool), ordered[:, 1:] != ordered[:, :-1]])
+    ties, table = np.diff(starts, append=x.size), _normal_scores(flat.shape[1])
+    firsts = np.tile(np.arange(flat.shape[1]), len(x)).take(starts)
+    scores[order.ravel()] = table.take(2 * firsts + ties - 1).repeat(ties)
     return scores.reshape(x.shape)
 
 
@@ -44,29 +44,31 @@ def _r_hat(x: Array) -> Array:
     return np.asarray(np.sqrt((n - 1) / n + x.mean(axis=2).var(axis=1, ddof=1) / within))
 
 
-def _ess(x: Array) -> Array:
-    """By Geyer's (1992) initial monotone sequence."""
+def _ess(x: Array, lags: int = _FEW_LAGS) -> Array:
+    """By Geyer's (1992) initial monotone sequence, which for most parameters ends in a few lags."""
     _, chains, n = x.shape
-    means, length = x.mean(axis=2), 1 << (2 * n - 1).bit_length()
-    spectrum = np.fft.rfft(x - means[:, :, None], length)
-    power = spectrum.real**2 + spectrum.imag**2
-    lagged = np.fft.irfft(power.mean(axis=1), length)
-    covariance = lagged[:, :n] / n
+    means, length = x.mean(axis=2), 1 << (n + min(lags, n) - 1).bit_length()
+    spectrum, lags = np.fft.rfft(x - means[:, :, None], length), min(length - n, n)
+    power = np.einsum("pcf,pcf->pf", parts := spectrum.view(float), parts)
+    covariance = np.fft.irfft(power[:, ::2] + power[:, 1::2], length)[:, :lags] / (n * chains)
     within = covariance[:, :1] * n / (n - 1)
     rho = 1 - (within - covariance) / (covariance[:, :1] + means.var(axis=1, ddof=1)[:, None])
     rho[:, 0] = 1
-    count = max((n - 1) // 2, 1)
+    count = max((lags - 1) // 2, 1)
     even = rho[:, : 2 * count : 2]
     pairs = even + rho[:, 1 : 2 * count : 2]
     kept = np.logical_and.accumulate(pairs > 0, axis=1)
-    kept[:, -1] = False
+    unended, kept[:, -1] = kept[:, -1] & (lags < n), False
     following = np.take_along_axis(even, kept.sum(axis=1, keepdims=True), axis=1)[:, 0]
     time = (
         2 * np.sum(np.minimum.accumulate(pairs, axis=1) * kept, axis=1)
         - 1
         + np.maximum(following, 0)
     )
-    return np.asarray(chains * n / np.maximum(time, 1 / np.log10(chains * n)))
+    found = np.asarray(chains * n / np.maximum(time, 1 / np.log10(chains * n)))
+    if unended.any():
+        found[unended] = _ess(x[unended], n)
+    return found
 
 
 def quantiles(x: Array, shares: Sequence[float]) -> Array:

@@ -14,7 +14,7 @@ from numpy.random import Generator
 from suffice.collapsing.matrix import inverse_cholesky
 from suffice.expr.arrays import Array
 from suffice.inference.target import Density
-from suffice.threads import cores, in_parallel
+from suffice.threads import cores, in_parallel, product
 
 type Hessian = Callable[[Array], tuple[Array, Array]]  # With the gradient before it.
 
@@ -59,7 +59,7 @@ def curvature_at(density: Density, point: Array, gradient: Array, matrix: Array)
             inside[:, :, None], gradients.reshape(2, len(pending), -1), gradient
         )
         span = steps[pending] * np.maximum(inside.sum(axis=0), 1)
-        rows[pending] = (behind - ahead) @ matrix / span[:, None]
+        rows[pending] = product(behind - ahead, matrix) / span[:, None]
         # A step across many sds says little about this point, so try a shorter one.
         reach = steps[pending] * np.sqrt(np.abs(rows[pending, pending]))
         retry = ~inside.any(axis=0) | ~(reach < 1)
@@ -138,9 +138,9 @@ def newton(
             root, signs = whiten(
                 curvature_at(density, point, gradient, matrix)
                 if known is None
-                else np.nan_to_num(-matrix.T @ known(point)[1] @ matrix)
+                else np.nan_to_num(-product(matrix.T, product(known(point)[1], matrix)))
             )
-            matrix = matrix @ root
+            matrix = product(matrix, root)
             step = gradient @ matrix
             gain = float(step @ step)
             if not (np.isfinite(matrix).all() and np.isfinite(gain)):

@@ -23,6 +23,7 @@ from suffice.model.sites import Variable
 
 _TARGET_ACCEPT = 0.8
 _CAREFUL_ACCEPT = 0.97  # For a second run, if the first diverged and the user set no target.
+_WIDE = 350  # Parameters.
 _COSTLY = 50_000  # Values read for a gradient, from which it pays to take fewer steps from Python.
 _WARMUP, _BRIEF_WARMUP = 1000, 200
 
@@ -255,15 +256,22 @@ class Sampled:
         require_room(settings, self._terms[-1].span.stop)
         self.geometry = geometry_of(posterior, rng)
         clock.begin("sample")
-        if not settings.has_chains:
-            found = _approximate(self.geometry, settings, rng, clock)
-        elif turned := _turn(self.geometry, settings, rng, clock):
-            found, self.settings = turned, replace(settings, method="hmc")
+        if settings.has_chains:
+            found = self._by_chains(rng)
         else:
-            self.geometry = with_low_rank(self.geometry)
-            found = _sample(self.geometry, settings, clock)
-            self.settings = replace(settings, method="nuts")
+            found = _approximate(self.geometry, settings, rng, clock)
         self.draws, self._description = found
+
+    def _by_chains(self, rng: np.random.Generator) -> tuple[RawDraws, str]:
+        """Quarter turns are longest under an exact whitening, and give it up only if it is dear."""
+        kernel, settings = self.geometry.kernel, self.settings
+        if dear := kernel.dense > _WIDE and kernel.reads < 2.5 * kernel.dense**2:
+            self.geometry = with_low_rank(self.geometry)
+        turned = _turn(self.geometry, settings, rng, self._clock)
+        if not (turned or dear):
+            self.geometry = with_low_rank(self.geometry)
+        self.settings = replace(settings, method="hmc" if turned else "nuts")
+        return turned or _sample(self.geometry, settings, self._clock)
 
     def labelled(self) -> Run:
         """The labelled draws are written over the raw ones, so call this once."""
