@@ -9,8 +9,10 @@ import sys
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from queue import Empty
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -42,7 +44,9 @@ def in_glum(case: Case, rows: pd.DataFrame, path: Path) -> None:
 
 
 def by_command(case: Case, path: Path) -> None:
-    flags = [f"--{name}={value}" for name, value in case.options.items()]
+    options = case.options
+    flags = [f"--prior={key}={prior}" for key, prior in options.pop("priors", {}).items()]
+    flags += [f"--{name}={value}" for name, value in options.items()]
     words = [sys.executable, "-m", "suffice", "fit", case.formula, str(path), "--seed=1", *flags]
     done = subprocess.run(words, capture_output=True, text=True, timeout=PATIENCE, check=False)
     if done.returncode and not done.stdout:  # A fit that fails a diagnostic is still printed.
@@ -88,7 +92,8 @@ def measure(case: Case, folder: Path, results: "multiprocessing.Queue[object]") 
     step(PEER, lambda: in_glum(case, rows, path), np.linalg.LinAlgError, ValueError)
     data, refusals = rows if case.source == "pandas" else path, (sf.ModelError, sf.DataError)
     if fit := step(FIT, lambda: sf.fit(case.formula, data, seed=1, **case.options), *refusals):
-        step(COMMAND, lambda: by_command(case, path), subprocess.TimeoutExpired)
+        if "data2" not in case.options:  # The command takes no matrix.
+            step(COMMAND, lambda: by_command(case, path), subprocess.TimeoutExpired)
         for name, work in analyses(case, fit, rows[:NEW_ROWS], folder).items():
             step(name, work, *refusals)
     results.put(None)
@@ -102,9 +107,19 @@ def timings(case: Case) -> Iterator[tuple[str, float]]:
         child = context.Process(target=measure, args=(case, Path(folder), results))
         child.start()
         name = "making the table"
+
+        def received(seconds: float) -> Any:
+            """It raises Empty once they have passed, or the child has died."""
+            for _ in range(round(seconds)):
+                with suppress(Empty):
+                    return results.get(timeout=1)
+                if child.exitcode:
+                    break
+            raise Empty
+
         try:
-            while name := results.get(timeout=5 * PATIENCE):
-                yield name, results.get(timeout=PATIENCE + 2)
+            while name := received(5 * PATIENCE):
+                yield name, received(PATIENCE + 2)
         except Empty:
             if child.exitcode:
                 raise SystemExit(f"{case.seed} failed in {name}: {case}") from None
@@ -125,7 +140,7 @@ def run(case: Case) -> tuple[float, list[str]]:
     print(case.seed, case, *(f"{k} {shown(x)}" for k, x in times.items()), sep=" | ", flush=True)
     peer, own, command = (times.pop(name, None) for name in (PEER, FIT, COMMAND))
     worst = max(times, key=lambda name: np.nan_to_num(times[name], nan=np.inf), default=None)
-    unlike = any(x in TERMS or x.endswith(" formula") for x in case.extras)
+    unlike = any(x in (*TERMS, "horseshoe") or x.endswith(" formula") for x in case.extras)
     nearest = " (nearest)" if unlike or not case.kind.in_glum else ""
     line = [str(case), shown(peer) + nearest, shown(own), shown(command)]
     seconds = PATIENCE if own is None or not np.isfinite(own) else own
@@ -134,7 +149,7 @@ def run(case: Case) -> tuple[float, list[str]]:
 
 
 if __name__ == "__main__":
-    first, count = map(int, [*sys.argv[1:], *["3000", "24"][len(sys.argv) - 1 :]])
+    first, count = map(int, [*sys.argv[1:], *["6000", "12"][len(sys.argv) - 1 :]])
     found = sorted((run(draw(seed)) for seed in range(first, first + count)), reverse=True)
     within = sum(ratio <= 1 for ratio, _ in found)
     header = "Model", "glum", "`sf.fit`", "`suffice fit`", "Slowest analysis"

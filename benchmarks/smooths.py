@@ -37,10 +37,11 @@ def policies(size: int = 680_000) -> pd.DataFrame:
     return rows.assign(claims=rng.poisson(np.exp(eta - 2.8)))
 
 
-def fitted(text: str, rows: pd.DataFrame, **options: object) -> None:
+def fitted(text: str, rows: pd.DataFrame, family: str = "poisson", **options: object) -> sf.Fit:
     forget_kernels()
-    fit = sf.fit(text, rows, family="poisson", seed=1, **options)
+    fit = sf.fit(text, rows, family=family, seed=1, **options)
     assert not any("R-hat" in problem or "effective" in problem for problem in fit.problems), fit
+    return fit
 
 
 def beside_bam(name: str, text: str, rows: pd.DataFrame) -> list[str]:

@@ -9,10 +9,8 @@ from glum import GeneralizedLinearRegressor
 from page import beside, publish, table
 from r_peer import in_r
 from scipy.special import expit
-from smooths import TARIFF, policies
-from timing import forget_kernels, medians
-
-import suffice as sf
+from smooths import TARIFF, fitted, policies
+from timing import medians
 
 ROWS, LEVELS = 300_000, (3, 12, 16, 20, 31, 100)
 IN_GLUM = {"gaussian": "gaussian", "bernoulli": "binomial"}
@@ -21,11 +19,6 @@ SPLINES = {
     "s(car)": "ns(car, df = 4)",
     "s(bonus)": "ns(bonus, knots = c(60, 80, 100))",
 }
-
-
-def fitted(text: str, rows: pd.DataFrame, family: str) -> sf.Fit:
-    forget_kernels()
-    return sf.fit(text, rows, family=family, seed=1)
 
 
 def beside_glum(name: str, terms: pd.DataFrame, y: np.ndarray, family: str) -> list[str]:

@@ -104,11 +104,12 @@ def fit(
     Args:
         model: A model, or a formula's text followed by the options of `formula`.
         data: Anything that `collapse` takes, or its result.
-        method: ``"auto"`` is NUTS, unless a grouping has many levels. ``"nuts"``, ``"integrated"``
-            and ``"blocked"`` force a choice. ``"svi"`` and ``"laplace"`` are approximations.
+        method: ``"auto"`` is NUTS, unless a gradient is costly or a grouping has many levels.
+            ``"nuts"``, ``"hmc"``, ``"integrated"`` and ``"blocked"`` force a choice. ``"svi"`` and
+            ``"laplace"`` are approximations.
         draws: For each chain; for an approximation, in all.
         warmup: For each chain. By default 1,000, or 200 where the posterior is so near the
-            Gaussian at its mode that only the step size is left to learn. In blocks, 100.
+            Gaussian at its mode that only the step size is left to learn. Outside NUTS, 100.
         seed: On one machine, the same seed and cells give the same draws.
         where: As for `collapse`.
         strategy: One of `collapse`'s, or ``"auto"``: exact cells where they sample quickly, and

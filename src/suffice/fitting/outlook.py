@@ -113,6 +113,8 @@ class Outlook:
         seen = int(numbers(head["n"]).sum())
         rows = size or (seen if seen < _HEAD else 10 * _HEAD)
         strata = len(head) * (rows / max(seen, 1) if len(head) > seen / 4 else 1)
+        if strata > rows / 6:
+            return False
         if rows * (count + len(keys) + 4) > _MOST_HELD and strata < rows / 100:
             return True
         slots = sum(bool(own.base.plate or own.slopes) for own in row_model(model).predictors)

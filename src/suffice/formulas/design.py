@@ -180,16 +180,19 @@ class Design:
         if all(c.root is None for c in self.columns):
             norm = 0 if scatter is None else np.linalg.norm(scatter[cells])
             return np.r_[root, norm * np.eye(1, width, width - 1)]
+        scattered = [c.root is not None for c in self.columns for _ in range(c.size)]
+        varying = np.flatnonzero([*scattered, extra is not None])
+        inner = np.zeros((0, len(varying)))
         for some in self.chunks(cells):
-            within = self._dense(
-                some, [None if c.root is None else c.root[some] for c in self.columns]
-            )
+            roots = [None if c.root is None else c.root[some] for c in self.columns]
+            within = self._dense(some, roots)
             if extra is not None:
-                within = np.c_[
-                    within, np.zeros(len(within)) if scatter is None else scatter[some].ravel()
-                ]
-            root = np.linalg.qr(np.r_[root, within], mode="r")
-        return root
+                last = np.zeros(len(within)) if scatter is None else scatter[some].ravel()
+                within = np.c_[within, last]
+            inner = np.linalg.qr(np.r_[inner, within[:, varying]], "r")
+        spread = np.zeros((len(inner), width))
+        spread[:, varying] = inner
+        return np.r_[root, spread]
 
     def _root_by_blocks(
         self, weights: Array, cells: Array, centre: Array, extra: Array | None

@@ -152,7 +152,10 @@ def newton(
             if signs[0] < 0 and gain < 1:
                 step[0] += np.copysign(1, step[0])
             moved = _line_search(density, point, value, matrix @ step, gain)
-        stalls += moved is None or moved[1] - value < 1e-7
+        # With many parameters each turn is dear, and so small a gain moves none of them far.
+        stalls += 1 if moved is None or moved[1] - value < 1e-7 else 0
+        if len(point) > MANY and (moved is None or moved[1] - value < 0.01) and signs[0] > 0:
+            stalls += 3
         if stalls > 6:  # Rounding, a kink or the support's edge: this is as near as can be had.
             return Mode(point, finished(matrix), value, found=signs[0] > _MOST_STRETCH**-2)
         if moved is not None:

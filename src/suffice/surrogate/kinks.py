@@ -14,6 +14,7 @@ import numpy as np
 
 from suffice.collapsing.keys import is_op
 from suffice.collapsing.layout import Layout
+from suffice.collapsing.row_model import NotApplicable
 from suffice.expr import functions as f
 from suffice.expr.arrays import Array
 from suffice.expr.nodes import Expr, walk
@@ -42,6 +43,8 @@ def held_cells(layout: Layout, natural: Mapping[Expr, Expr]) -> HeldCells:
 
 class Kinked(HeldCells):
     def __init__(self, predictors: Predictors, residual: Expr) -> None:
+        if predictors.layout.cells.rows < _FEW * predictors.width:
+            raise NotApplicable("with so few rows for each coefficient, most lie near the kink")
         super().__init__(predictors)
         self._residual = residual
         width = _ROUNDING * math.sqrt(predictors.width / predictors.layout.weights().sum())

@@ -134,18 +134,22 @@ class _Search:
         exprs = [change.values.get(param, param) for param in self.curvature.params]
         return np.concatenate(change.bindings.evaluate_all(exprs, known))
 
-    def move(self, goal: Array) -> bool:
+    def move(self, goal: Array) -> float:
+        """Toward the goal. It gives what that gained."""
         value, reach = self.value(self.x), np.max(np.abs(goal - self.x) / self._scales)
         for length in 0.4 ** np.arange(30) / max(reach / _REACH, 1):
-            if self.value(tried := self.x + length * (goal - self.x)) > value:
+            if (gain := self.value(tried := self.x + length * (goal - self.x)) - value) > 0:
                 self.x = tried
-                return True
-        return False
+                return gain
+        return 0.0
 
     def settle(self, hyper: Array) -> Recentring:
         for _ in range(_NEWTON_STEPS):
             change, gain = self.recentre()
-            if gain < 0.3 + 1e-3 * len(self.x) or not self.move(self.centre(change, hyper)):
+            if gain < 0.3 + 1e-3 * len(self.x):
+                break
+            # Among kinks, the slope never vanishes.
+            if self.move(self.centre(change, hyper)) <= (0.01 if gain < len(self.x) else 0):
                 break
         return change
 

@@ -10,8 +10,9 @@ from numpy.random import Generator
 
 from suffice.compile.kernel import Kernel
 from suffice.errors import DataError, listing
+from suffice.expr import functions as f
 from suffice.expr.arrays import Array, Bindings
-from suffice.expr.nodes import Expr, Param
+from suffice.expr.nodes import Call, Expr, Param
 from suffice.expr.rewrites import transform
 from suffice.expr.separation import without_constants
 from suffice.expr.vectors import with_vectors
@@ -134,6 +135,13 @@ def runaway(labels: Sequence[str], distance: Array) -> NoMode:
     )
 
 
+def _rounded(node: Expr) -> Expr | None:
+    match node:
+        case Call("kink", (x, width)):
+            return f.sqrt(x * x + width * width)
+    return None
+
+
 def flat_geometry(posterior: Posterior, rng: Generator) -> Geometry:
     """With no group effects: whitened by the curvature at the heaviest mode."""
     geometry = Geometry(
@@ -142,8 +150,11 @@ def flat_geometry(posterior: Posterior, rng: Generator) -> Geometry:
     kernel, (start, scale, labels) = geometry.kernel, starting(posterior, posterior.unknowns)
     chained = posterior.outer and len(start) > _CHAINED
     known = Chained(posterior, geometry.dense) if chained else None
-    if len(start) > _SEARCHED_APART and not known:  # The identity would be most of each gradient.
-        kernel = Geometry(geometry.density, [], geometry.dense, geometry.bindings).kernel
+    # Among many parameters, differences at kinks never settle, and to whiten by the identity would
+    # be most of each gradient.
+    rounded = transform([geometry.density], _rounded)[0]
+    if not known and len(start) > (_SEARCHED_APART if rounded is geometry.density else mode.MANY):
+        kernel = Geometry(rounded, [], geometry.dense, geometry.bindings).kernel
     if (begin := mode.finite_start(kernel, start, scale, rng)) is None:
         raise impossible()
     guess = np.diag(0.1 * scale) if posterior.whitening is None else posterior.whitening
