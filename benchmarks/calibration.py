@@ -49,11 +49,9 @@ def zero_inflated(rng: np.random.Generator) -> Trial:
 
 
 def correlated_slopes(rng: np.random.Generator) -> Trial:
-    (a, b), sds, rho = (
-        rng.normal([0.5, 0], 0.5),
-        np.abs(rng.normal(0, 0.5, 2)),
-        2 * rng.beta(2, 2) - 1,
-    )
+    a, b = rng.normal([0.5, 0], 0.5)
+    sds = np.abs(rng.normal(0, 0.5, 2))
+    rho = 2 * rng.beta(2, 2) - 1
     u = rng.multivariate_normal([0, 0], [[1, rho], [rho, 1]], len(SIZES)) * sds
     g, x = np.repeat(np.arange(len(SIZES)), SIZES), rng.integers(-2, 3, SIZES.sum()) / 2
     y = rng.poisson(np.exp(a + u[g, 0] + (b + u[g, 1]) * x))
@@ -92,10 +90,8 @@ def crossed(rng: np.random.Generator) -> Trial:
 
 def wiggly(rng: np.random.Generator) -> Trial:
     """Apart from lines, the smooth's covariance is the inverse of its bending, with a mean of 1."""
-    spline, fine = (
-        interpolate.CubicSpline(range(6), np.eye(6), bc_type="natural"),
-        np.linspace(0, 5, 2001),
-    )
+    spline = interpolate.CubicSpline(range(6), np.eye(6), bc_type="natural")
+    fine = np.linspace(0, 5, 2001)
     bends, points = spline(fine, 2), np.linspace(0, 5, 41)
     roughness, mix = linalg.eigh(bends.T @ bends, spline(points).T @ spline(points) / 41)
     (a, b), sd = rng.normal(0, 0.5, 2), abs(rng.normal(0, 0.7))

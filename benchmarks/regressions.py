@@ -21,7 +21,7 @@ class Regression:
 
     @property
     def formula(self) -> str:
-        offset = [f"offset(log({self.exposure}))"] * bool(self.exposure)
+        offset = [f"offset(log({self.exposure}))"] if self.exposure else []
         terms = [*self.terms, *(f"(1 | {group})" for group in self.groups), *offset]
         return f"{self.response} ~ {' + '.join(terms)}"
 

@@ -254,10 +254,8 @@ class _Emitter:
         computed: set[Expr],
     ) -> None:
         width, name = self.widths[loop.plate], self.function.name
-        lanes, sums = (
-            Lanes(self.function, width),
-            [r for r in loop.reductions if isinstance(r, Sum)],
-        )
+        lanes = Lanes(self.function, width)
+        sums = [r for r in loop.reductions if isinstance(r, Sum)]
         values = {
             node: lanes.constant(node.value)
             if isinstance(node, Const)
@@ -382,7 +380,7 @@ def emit(
     )
     out.write(f"call void @free(ptr %heap)\n%code = select i1 {finite}, i64 0, i64 {_NOT_FINITE}")
     arguments = "i64 %dim, ptr %x, ptr %gradient, ptr %logp, ptr noalias %table"
-    hurry = " optnone noinline" * (len(out.scalars) > _MANY_SCALARS)
+    hurry = " optnone noinline" if len(out.scalars) > _MANY_SCALARS else ""
     head = f"define i64 @density({arguments}) nounwind{hurry} {{"
     lines = [_SUPPORT, *out.function.declarations, head, *out.function.lines, "ret i64 %code\n}"]
     return Module("\n".join(lines), tuple(out.slots))

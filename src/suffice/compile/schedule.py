@@ -97,4 +97,4 @@ def _assign(loops: list[Loop], outputs: list[Expr]) -> None:
         for node in loop.order:
             if elementwise(node) and home.setdefault(node, loop) is not loop and node.plate:
                 stores = home[node].stores
-                stores += [node] * (node not in stores)
+                stores += [node] if node not in stores else []

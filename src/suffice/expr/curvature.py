@@ -77,10 +77,8 @@ class Curvature:
                     for base, scales in jacobians[arg].items():
                         jacobian[base] = jacobian.get(base, 0) + _product(known[slope], scales)
                 if not isinstance(node, Call):
-                    self._bases[node], jacobian[node] = (
-                        self._base(node, jacobians, known),
-                        np.ones(1),
-                    )
+                    self._bases[node] = self._base(node, jacobians, known)
+                    jacobian[node] = np.ones(1)
                 for arg in node.args:
                     uses[arg] -= 1
                     if not uses[arg]:

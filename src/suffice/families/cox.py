@@ -102,10 +102,8 @@ class Hazards(Distribution):
         for low, high in pairwise([0, *self.baseline.knots, math.inf]):
             hazard = np.exp(value(self.at(const(high))[0]))
             spent = np.minimum(left / hazard, high - low)
-            drawn, left = (
-                drawn + spent,
-                np.maximum(left - spent * hazard, 0) * (spent == high - low),
-            )
+            drawn = drawn + spent
+            left = np.maximum(left - spent * hazard, 0) * (spent == high - low)
         return np.ceil(drawn / step) * step if step else drawn
 
 

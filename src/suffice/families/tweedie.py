@@ -128,10 +128,8 @@ class _Enlarged(Distribution):
 
     def log_tail(self, y: Expr, upper: bool) -> Expr:
         inside = (y > 0) & (y < math.inf)
-        x, series = (
-            f.where(inside, y, 0.0) / self.scale,
-            compound.ABOVE if upper else compound.BELOW,
-        )
+        x = f.where(inside, y, 0.0) / self.scale
+        series = compound.ABOVE if upper else compound.BELOW
         some = series(x, self.count, self.shape, self.extra)
         if self.extra is not ZERO:
             return f.logaddexp(some, tails.log_gamma_tail(self.extra, x, upper) - self.count)

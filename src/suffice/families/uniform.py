@@ -27,7 +27,7 @@ class Uniform(Bounded):
 
     def argument_requirements(self) -> list[Requirement]:
         ordered = Requirement(self.low < self.high, self.high, "an upper bound above its lower one")
-        return [*super().argument_requirements(), *[ordered] * (not ordered.holds.varies)]
+        return [*super().argument_requirements(), *([ordered] if not ordered.holds.varies else [])]
 
     def draw(self, rng: Generator, value: Values) -> Array:
         return rng.uniform(value(self.low), value(self.high))

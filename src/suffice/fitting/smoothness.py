@@ -18,10 +18,8 @@ _SIGNAL = (
 
 def with_bases_checked(run: Run, layout: Layout) -> Run:
     """A coefficient counts as 1 less its variance over its prior's, given the hyperparameters."""
-    parameters, draws = (
-        layout.parameters if layout.model.curves else None,
-        run.values.reshape(-1, run.values.shape[-1]),
-    )
+    parameters = layout.parameters if layout.model.curves else None
+    draws = run.values.reshape(-1, run.values.shape[-1])
     if parameters is None or layout.model.prior_only or len(draws) < _FEWEST_DRAWS:
         return run
     known: dict[Expr, Array] = {
@@ -30,20 +28,14 @@ def with_bases_checked(run: Run, layout: Layout) -> Run:
     notes, problems = [], []
     for basis in parameters.bases:
         scale = substitute(basis.scale, dict[Expr, Expr](parameters.derived.items()))
-        own, logs = (
-            known[basis.node],
-            np.hstack([draws[:, :0], *(np.log(known[p]) for p in params_of(scale))]),
-        )
+        own = known[basis.node]
+        logs = np.hstack([draws[:, :0], *(np.log(known[p]) for p in params_of(scale))])
         logs -= logs.mean(axis=0)
-        guides, standard = (
-            np.c_[np.ones(len(logs)), logs, logs**2],
-            own / layout.bindings.evaluate(scale, known),
-        )
+        guides = np.c_[np.ones(len(logs)), logs, logs**2]
+        standard = own / layout.bindings.evaluate(scale, known)
         residuals = standard - guides @ np.linalg.lstsq(guides, standard)[0]
-        used, size = (
-            basis.free + max(np.sum(1 - residuals.var(axis=0)), 0),
-            basis.free + own.shape[1],
-        )
+        used = basis.free + max(np.sum(1 - residuals.var(axis=0)), 0)
+        size = basis.free + own.shape[1]
         notes.append(f"{basis.name} has {used:.1f} effective degrees of freedom, of {size}.")
         roughest = own[:, -max(own.shape[1] // 5, 1) :]
         if np.mean(roughest.mean(axis=0) ** 2 / roughest.var(axis=0)) > _SIGNAL:

@@ -133,10 +133,8 @@ def _by_newton(design: Design, signs: Array, centre: Array, basis: Array) -> Arr
     ridge = 1e-12 * len(signs) * np.eye(basis.shape[1])
     for _ in range(_NEWTON_STEPS):
         weights = np.abs(signs) * np.exp(-margins)
-        root, pull = (
-            design.triangle(weights, centre) @ basis,
-            _pull(design, signs * weights, centre),
-        )
+        root = design.triangle(weights, centre) @ basis
+        pull = _pull(design, signs * weights, centre)
         step = basis @ np.linalg.solve(root.T @ root + ridge, pull @ basis)
         gains = signs * (design.times(step) - centre @ step)
         if gains.max() < 0.9:
@@ -205,10 +203,8 @@ def check_residuals(
 ) -> None:
     """A free sigma would shrink for ever on a response that the predictor fits exactly."""
     layout, weights = design.layout, design.weights * used
-    (mean, root), (shift, shift_root) = (
-        layout.spread(y, design.weight),
-        layout.spread(offset, design.weight),
-    )
+    mean, root = layout.spread(y, design.weight)
+    shift, shift_root = layout.spread(offset, design.weight)
     size = np.sqrt(
         weights @ np.where(used, mean, 0) ** 2 + (0 if root is None else np.sum(root**2))
     )
@@ -277,12 +273,10 @@ def identify(
     design: Design, defaults: Defaults, side: Side, flat: Array, anchored: bool, sigma: Prior | None
 ) -> list[str]:
     """Every check that suits a predictor. `sigma` is the prior stated for that parameter."""
-    layout, response, family, used = (
-        design.layout,
-        defaults.response,
-        defaults.family,
-        defaults.used,
-    )
+    layout = design.layout
+    response = defaults.response
+    family = defaults.family
+    used = defaults.used
     observed, notes = defaults.observation, check_columns(design, flat, anchored)
     if observed.distribution.censoring is not None or not used.any():
         return notes

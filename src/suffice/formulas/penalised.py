@@ -101,10 +101,8 @@ class Call:
         return choices[0] if option is None else option.value
 
     def fitted(self, k: int, learn: Callable[[Summaries], list[float]]) -> Array | None:
-        own, name = (
-            replace(self.node, children=(self.variables[k],)),
-            f"{self.node.label}, along {self.variables[k].label}",
-        )
+        own = replace(self.node, children=(self.variables[k],))
+        name = f"{self.node.label}, along {self.variables[k].label}"
         found = self.builder.scope.fitted(own, self.values[k], learn, name)
         return None if found is None else np.array(found)
 
@@ -133,10 +131,8 @@ class Call:
                 free=free,
             )
         ranges = tuple((float(x[0]), float(x[-1])) for x in spans if x is not None)
-        curve, columns = (
-            Curve(self.name, tuple(self.values), ranges, by),
-            basis.columns if basis else self.values,
-        )
+        curve = Curve(self.name, tuple(self.values), ranges, by)
+        columns = basis.columns if basis else self.values
         parameters = [
             builder.parameter(self.name, plate, [str(k)], side.after) for k in range(len(columns))
         ]

@@ -47,10 +47,8 @@ def predictor(
         blocks = blocks + SPECIAL_TERMS[call.value](builder, side, call)
     for keys in expansion.ordered(replace(terms, products=crossed)):
         nodes = {key: expansion.variables[key] for key in keys}
-        name, (call,) = (
-            ":".join(x.label for x in nodes.values()),
-            (nodes[k] for k in keys if k in ordinal),
-        )
+        name = ":".join(x.label for x in nodes.values())
+        (call,) = (nodes[k] for k in keys if k in ordinal)
         others = [
             (
                 builder.use(read_variable(builder.scope, x)),

@@ -231,10 +231,8 @@ class Response:
             )
 
     def truncation(self) -> tuple[Expr, Expr]:
-        ends, call = (
-            {"lb": const(-math.inf), "ub": const(math.inf)},
-            self.left.additions.get("trunc"),
-        )
+        ends = {"lb": const(-math.inf), "ub": const(math.inf)}
+        call = self.left.additions.get("trunc")
         for name, node in (call.arguments("lb", "ub", required=0) if call else {}).items():
             ends[name] = self.builder.scope.number(node)
             self.builder.require(ends[name])

@@ -61,10 +61,8 @@ class _Chain:
                 now[span] = own(conditional.drawing, *given, here, z)
                 continue
             here = own(conditional.standing, *given, here, curvature)
-            levels, first = (
-                own.shape[1],
-                1 + 2 * rng.integers(4) if rng.random() < _OTHER_SIZES else 0,
-            )
+            levels = own.shape[1]
+            first = 1 + 2 * rng.integers(4) if rng.random() < _OTHER_SIZES else 0
             for step in range(self.steps[k]):
                 size = SIZES[(2 * rng.integers(4) + 1) if step % 2 else 0 if step else first]
                 noise = rng.standard_normal(len(z)) if step else z, rng.standard_exponential(levels)

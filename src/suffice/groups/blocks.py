@@ -225,10 +225,8 @@ class Blocks:
         """Each row of steps in x × the change in each effect's slope, once the others respond."""
         nudged = np.tile(state, (len(steps), 1))
         nudged[:, : self.dim] += steps
-        changes, before = (
-            np.zeros_like(nudged),
-            [self._target(k, state) for k in range(len(self.bound))],
-        )
+        changes = np.zeros_like(nudged)
+        before = [self._target(k, state) for k in range(len(self.bound))]
         for _ in range(_SWEEPS if len(self.bound) > 1 else 1):
             for k, span in enumerate(self.spans):
                 centre, slope = self._target(k, nudged)

@@ -93,7 +93,7 @@ class Chains:
         while thinning < _MOST_THINNING and is_short(values, run.per_level):
             thinning, kept = 2 * thinning, thin_out([values, *stats.values()])
             self._in_turns(draws - kept, thinning, work, kept, draws)
-        thinned = f", keeping 1 in {thinning} of {thinning * draws:,}" * (thinning > 1)
+        thinned = f", keeping 1 in {thinning} of {thinning * draws:,}" if thinning > 1 else ""
         lengths = f"{counted(len(self.chains), 'chain')} of {warmup:,} + {draws:,}{thinned}"
         return replace(run, description=f"{name}: {lengths}, seed {settings.seed}.")
 

@@ -41,10 +41,8 @@ class Hamiltonian:
         """A scale that may be near 0 has a long tail in its log, which a step in itself crosses."""
         for k in self.scales:
             if (sd := math.sqrt(self.matrix[k] @ self.matrix[k])) > _WIDE:
-                point, size = (
-                    here.point.copy(),
-                    sd * math.exp(self.centre[k] + rng.uniform(-0.3, 1)),
-                )
+                point = here.point.copy()
+                size = sd * math.exp(self.centre[k] + rng.uniform(-0.3, 1))
                 point[k] = np.log(abs(np.exp(point[k]) + size * rng.standard_normal()))
                 there = density(point)
                 odds = there.value - here.value - point[k] + here.point[k]

@@ -219,7 +219,7 @@ def sample_integrated(
         run, verdict, more = made
     marginal = density.marginal
     how = "exactly" if marginal.exact else f"on {marginal.nodes} nodes"
-    alike = f", as {counted(len(levels), 'pattern')}" * (len(levels) < nest.size)
+    alike = f", as {counted(len(levels), 'pattern')}" if len(levels) < nest.size else ""
     count = sum(nest.bindings.sizes[grouping.plate] for grouping in nest.groupings)
     lead = f"{counted(count, 'level')} integrated out {how}{alike}."
     return replace(

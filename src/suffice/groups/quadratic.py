@@ -86,10 +86,8 @@ class Quadratic:
     ) -> "Quadratic":
         """The skew is the mean over the posterior of the slopes that no quadratic explains."""
         places = chart(peak.points)
-        gaps, slopes = (
-            _bent(places - places[0], powers),
-            slopes * np.exp(-powers * (places - places[0])),
-        )
+        gaps = _bent(places - places[0], powers)
+        slopes = slopes * np.exp(-powers * (places - places[0]))
         axes, falls = (np.subtract(*np.split(x[1:], 2)) / (2 * DIFFERENCE) for x in (gaps, -slopes))
         inverse, curvature, slope = np.linalg.inv(axes.T), falls @ axes.T, slopes[0]
         curvature = (curvature + curvature.T) / 2

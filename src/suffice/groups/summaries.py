@@ -115,17 +115,13 @@ def _summarise(
     moved = np.maximum(1 - within / sd**2, sds.std(axis=0) / sd / 2)
     if exp:  # By nodes for a standard normal, carried through the series.
         nodes, weights = rule(7, 1)
-        standard, weights = (
-            _series(nodes, skewness, kurtosis),
-            softmax(weights - nodes[:, 0] ** 2 / 2),
-        )
+        standard = _series(nodes, skewness, kurtosis)
+        weights = softmax(weights - nodes[:, 0] ** 2 / 2)
         first, second = np.zeros((2, len(mean)))
         for z, weight in zip(standard, weights, strict=True):
             ratios = np.expm1(means - mean + sds * z)
-            first, second = (
-                first + weight * ratios.mean(axis=0),
-                second + weight * np.mean(ratios**2, axis=0),
-            )
+            first = first + weight * ratios.mean(axis=0)
+            second = second + weight * np.mean(ratios**2, axis=0)
         mean, sd, ends = (
             np.exp(mean) * (1 + first),
             np.exp(mean) * np.sqrt(second - first**2),

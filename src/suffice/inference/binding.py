@@ -209,10 +209,8 @@ class _Binder:
         self.terms.append(self.known(site.prior.log_density(site.node)) + Sum(logs, plate))
 
     def field(self, field: Field) -> None:
-        size, nodes = (
-            self.bindings.sizes[field.plate],
-            [self.free(field.plate) for _ in field.components],
-        )
+        size = self.bindings.sizes[field.plate]
+        nodes = [self.free(field.plate) for _ in field.components]
         for c, node in zip(field.components, nodes, strict=True):
             run = self.bindings.spread(node, c.run * size + np.arange(size), c.node.plate)
             self.values[c.node] = self.values.get(c.node, ZERO) + run
@@ -229,10 +227,8 @@ class _Binder:
         """Many scalars under priors of one family share a loop."""
         if len(scalars) < MANY_TERMS:
             return f.add_all(prior.log_density(node) for prior, node in scalars)
-        plate, (priors, nodes) = (
-            self.bindings.plate("scalars", len(scalars)),
-            zip(*scalars, strict=True),
-        )
+        plate = self.bindings.plate("scalars", len(scalars))
+        priors, nodes = zip(*scalars, strict=True)
         columns = zip(*(self.bindings.evaluate_all(p.arguments()) for p in priors), strict=True)
         law = type(priors[0])(*(self.bindings.data(np.concatenate(own), plate) for own in columns))
         return Sum(law.log_density(Stack(nodes, plate)), plate)

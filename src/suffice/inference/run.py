@@ -165,7 +165,7 @@ def _sample(geometry: Geometry, settings: Settings, clock: Stages) -> tuple[RawD
             break
     assert draws is not None
     chains = counted(settings.chains, "chain")
-    aim = f", target_accept {accept}" * (accept != _TARGET_ACCEPT)
+    aim = f", target_accept {accept}" if accept != _TARGET_ACCEPT else ""
     return draws, f"NUTS: {chains} of {warmup:,} + {settings.draws:,}{aim}"
 
 

@@ -138,11 +138,9 @@ def intrinsic(weights: Any) -> Structure:
     from scipy.sparse.linalg import splu
 
     count, component = connected_components(weights, directed=False)
-    precision, sizes, scales = (
-        sparse.csc_array(laplacian(weights)),
-        np.bincount(component),
-        np.ones(count),
-    )
+    precision = sparse.csc_array(laplacian(weights))
+    sizes = np.bincount(component)
+    scales = np.ones(count)
     for k in np.flatnonzero(sizes > 1):
         members = np.flatnonzero(component == k)[1:]  # The first is held at 0.
         solve, size = splu(precision[members][:, members].tocsc()).solve, int(sizes[k])

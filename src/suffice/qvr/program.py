@@ -49,7 +49,7 @@ class Program:
         observed = dict.fromkeys(
             f"{o.name} ~ {o.family}" for o in self._outline.every_observation()
         )
-        return f"Program {name}{f'({given})' * bool(given)}: {listing(observed)}"
+        return f"Program {name}{(f'({given})' if given else '')}: {listing(observed)}"
 
     def __repr__(self) -> str:
         return self.describe()

@@ -54,7 +54,7 @@ def check_chains(
         table[checked] = np.concatenate(list(pool.map(diagnosed, chunks)))
     ess, r_hat = np.fmin(table[:, 1], table[:, 2]), table[:, 3]
     diverged = int(np.sum(stats.get("diverging", 0)))
-    divergences = f"; {counted(diverged, 'divergence')}" * ("diverging" in stats)
+    divergences = f"; {counted(diverged, 'divergence')}" if "diverging" in stats else ""
     findings = [f"Mean acceptance rate {stats['acceptance_rate'].mean():.2f}{divergences}."]
     problems = []
     if np.isnan(r_hat[checked]).any():

@@ -36,10 +36,8 @@ class _Draws(BackendArray):
             f"{len(numbers):,} draws of {len(flat):,} levels",
             "Select some levels first, with .sel() or var_names=, or use summary().",
         )
-        found, member = (
-            np.empty((len(numbers), len(flat))),
-            np.searchsorted(self._ends, flat, "right"),
-        )
+        found = np.empty((len(numbers), len(flat)))
+        member = np.searchsorted(self._ends, flat, "right")
         for k in np.unique(member):
             own, values = flat[member == k] - np.r_[0, self._ends][k], self._source.values[numbers]
             found[:, member == k] = self._source.gather(self._members[k].node, own, values, numbers)

@@ -182,10 +182,10 @@ def overview(fit: Fit) -> report.Overview:
         statistics=statistics_of(fit, shown, 0.95),
         priors=[fit.priors.get(label, "") for label in labels],
         footing=[
-            *[f"{hidden:,} more parameters are in summary()."] * bool(hidden),
+            *([f"{hidden:,} more parameters are in summary()."] if hidden else []),
             f"{fit.run.description} {' '.join(fit.diagnostics.findings)}".strip(),
-            *[str(fit.certificate)] * bool(fit.certificate),
-            *["All diagnostics pass."] * (not fit.problems),
+            *([str(fit.certificate)] if fit.certificate else []),
+            *(["All diagnostics pass."] if not fit.problems else []),
             f"Seconds: {seconds}.",
         ],
         notes=fit.notes,

@@ -40,7 +40,7 @@ class Blocks:
     ) -> None:
         """A bound that is empty is left out."""
         ends = [f"{side}={end}" for side, end in (("lower", low), ("upper", high)) if end]
-        bounds = f"<{', '.join(ends)}>" * bool(ends)
+        bounds = f"<{', '.join(ends)}>" if ends else ""
         kind = f"vector{bounds}[{self.data.size(plate)}]" if plate else f"real{bounds}"
         self.parameters.append(f"{kind} {name};{remark(name, labels)}")
 

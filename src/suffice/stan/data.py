@@ -61,7 +61,7 @@ class DataBlock:
         if (key := ("size", plate)) not in self._named:
             name = self._named[key] = self.names.fresh(f"N_{self.title(plate)}")
             self.values[name] = self.layout.bindings.sizes[plate]
-            less = ", less the reference" * self.has_reference(plate)
+            less = ", less the reference" if self.has_reference(plate) else ""
             meaning = comment(f"The number of levels of {self.title(plate)}{less}.")
             self._sizes.append(f"int<lower=1> {name};  {meaning}")
         return self._named[key]

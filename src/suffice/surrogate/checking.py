@@ -79,11 +79,9 @@ def _by_block(
     So each block of the whitened coordinates is judged by the error's gradient in it, whose root
     mean square bounds the error's sd given the other blocks (the Gaussian Poincaré inequality).
     """
-    nodes, own, exact = (
-        list(method.coordinates),
-        expansion.bindings(),
-        method.gradients(points, _REASON),
-    )
+    nodes = list(method.coordinates)
+    own = expansion.bindings()
+    exact = method.gradients(points, _REASON)
     ours = gradient(differentiable([expansion.log_likelihood(own)])[0], nodes)
     gaps = {node: Param(f"the error's slope in {node.name}", node.plate) for node in nodes}
     values = transform(coordinates_of(method, posterior), geometry.values.get)

@@ -121,10 +121,8 @@ class Passes:
         watched = [
             x for x in (*self.frame.terms, *self.frame.responses) if x not in self.frame.keyed
         ]
-        own, work = (
-            len(work.overall),
-            replace(work, overall=[*work.overall, ONE, *(x * x for x in watched)]),
-        )
+        own = len(work.overall)
+        work = replace(work, overall=[*work.overall, ONE, *(x * x for x in watched)])
         if self.source.engine.local:
             parts = [self._streamed(work, points)]
         else:
@@ -138,10 +136,8 @@ class Passes:
                 part.overall[0, own:], self._checksums, 1e-10, 0
             ):
                 raise changed()
-        by_cell, overall = (
-            np.concatenate([p.by_cell for p in parts]),
-            np.concatenate([p.overall for p in parts]),
-        )
+        by_cell = np.concatenate([p.by_cell for p in parts])
+        overall = np.concatenate([p.overall for p in parts])
         return replace(parts[0], by_cell=by_cell, overall=overall[:, :own])
 
     def _streamed(self, work: Work, points: Sequence[Point]) -> Totals:
@@ -212,10 +208,8 @@ class Passes:
             raise NotApplicable("this engine cannot compute the family's derivatives")
         query = lookup.given_to(Query((*self._keys, spelt[0][0]), sums, self._usable))
         result = self.source.engine.run(replace(query, staged=True))
-        stratum, bins = (
-            self._stratum(result),
-            np.nan_to_num(numbers(result.column(len(self._keys)))).astype(np.intp),
-        )
+        stratum = self._stratum(result)
+        bins = np.nan_to_num(numbers(result.column(len(self._keys)))).astype(np.intp)
         order = np.lexsort((bins, stratum))
         found = np.array(
             [numbers(column)[order] for column in result.columns[len(self._keys) + 2 :]]

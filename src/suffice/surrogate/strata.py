@@ -137,10 +137,8 @@ def expand(
     """One pass, and one more to fetch any outlying rows."""
     frame, weight = passes.frame, passes.frame.weight
     binning, bins = bins_of(frame, fineness, pilot, point)
-    averaging, averaged = (
-        _averaging_weight(frame),
-        [i for i in frame.inputs if i not in frame.keyed],
-    )
+    averaging = _averaging_weight(frame)
+    averaged = [i for i in frame.inputs if i not in frame.keyed]
     derivatives = {
         (c,): d for c, d in zip(frame.coordinates, frame.first, strict=True)
     } | frame.second

@@ -255,7 +255,7 @@ def check(reader: Reader, by: str | Sequence[str] | None, response: str | None, 
     names = [observed.name for observed in observations]
     table = pd.concat(tables, keys=names, names=["response"]) if len(tables) > 1 else tables[0]
     factors = ", ".join(grouping.term for grouping in groupings[1:])
-    findings = [f"Checked over all the rows{f', and by {factors}' * bool(factors)}."]
+    findings = [f"Checked over all the rows{(f', and by {factors}' if factors else '')}."]
     if not comparisons:
         entries = len(sample.batch)
         some = f", from a sample of {entries:,} rows" if sample.sampling_variances.any() else ""

@@ -144,7 +144,7 @@ def with_clusters(check: Check, reader: Reader, column: Data) -> Check:
             "does to the intervals"
         )
         findings += [f"{few}."] * modelled
-        problems += [f"{few}: try (1 | {name})."] * (not modelled)
+        problems += [f"{few}: try (1 | {name})."] if not modelled else []
     elif not np.isfinite(ratios).all():
         problems.append(
             f"The effect of clustering by {name} could not be measured, because the posterior "

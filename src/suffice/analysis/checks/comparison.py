@@ -50,8 +50,8 @@ def _modelled(model: Model) -> str:
     for o in map(as_counts, model.observations):
         coded = is_op(o.y, "position") or is_op(o.y, "code")
         words.append(show(columns_of(o.y)[0] if coded else o.y) + _measure(o.distribution))
-    weighted = f" with the weights {show(model.weight)}" * bool(columns_of(model.weight))
-    return listing(sorted(words), 100) + weighted + ", rescaled" * model.rescaled
+    weighted = f" with the weights {show(model.weight)}" if columns_of(model.weight) else ""
+    return listing(sorted(words), 100) + weighted + (", rescaled" if model.rescaled else "")
 
 
 def _common_table(fits: Sequence[Fit]) -> Source:

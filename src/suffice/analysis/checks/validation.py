@@ -154,10 +154,8 @@ class _Scorer:
         if quadrature:  # A level's rows go together.
             order = block.value(quadrature.index).argsort(kind="stable")
         runs = np.array_split(order, block.size // (_ENTRIES // (3 if quadrature else 1)) + 1)
-        values, probed = (
-            np.empty((len(self._exprs) + 1, block.size)),
-            np.empty((1 + _PROBES, block.size)),
-        )
+        values = np.empty((len(self._exprs) + 1, block.size))
+        probed = np.empty((1 + _PROBES, block.size))
         for entries, found in zip(runs, in_parallel(part, runs), strict=True):
             values[:, entries], probed[:, entries] = found
         return values, probed

@@ -107,10 +107,8 @@ class Averaging:
         sums, draws, most = self.sums, self.draws, self._most
         enough = _ROWS_PER_PARAMETER * draws.values.shape[1]
         enough = enough if most is None else min(enough // 10, 4 * most)
-        reservoir, probed = (
-            Reservoir(max(most or EXACT_UP_TO, enough), self._seed),
-            draws.centred(3),
-        )
+        reservoir = Reservoir(max(most or EXACT_UP_TO, enough), self._seed)
+        probed = draws.centred(3)
         base: Array | float = 0.0
         exact: Array | float = 0.0
         for batch in batches:

@@ -59,10 +59,8 @@ class _Outcomes:
             variances = [variance for law in laws if (variance := law.variance()) is not None]
         self._variances = [self._times**2 * variance for variance in variances]
         self._reads = [*self.law.arguments(), self._times]
-        self.keys, self._rows = (
-            keys_in(*self._reads),
-            _SLOW_ROWS if self.law.drawn_slowly else _ROWS,
-        )
+        self.keys = keys_in(*self._reads)
+        self._rows = _SLOW_ROWS if self.law.drawn_slowly else _ROWS
         self.sums: Sums = replace(sums, exprs=[*self._means, *self._variances], rider=self)
         self._reservoir = Reservoir(self._rows, seed)
         self._spreads, self._counts = np.zeros(0), np.zeros(0)

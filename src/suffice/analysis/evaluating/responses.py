@@ -84,7 +84,7 @@ def expected(observed: Observation) -> Quantity:
             tuple(expected(own).exprs[0] for own in by_column(observed)), observed.columns
         )
     if (mean := observed.distribution.mean()) is None:
-        other = "survival(), or " * (observed.distribution.censoring is not None)
+        other = "survival(), or " if observed.distribution.censoring is not None else ""
         raise ModelError(f'{observed.family} has no mean to give. Use {other}kind="predictive".')
     return Quantity((mean,))
 

@@ -63,11 +63,9 @@ def _ends(reader: Reader, value: Expr, shares: tuple[float, float], known: Batch
 
 
 def _numbers(reader: Reader, column: Data, known: Batch | None) -> list[Any]:
-    is_date, declared, steps = (
-        column.kind == "date",
-        reader.declared(column),
-        _steps(reader, column),
-    )
+    is_date = column.kind == "date"
+    declared = reader.declared(column)
+    steps = _steps(reader, column)
     value = f.call("days", column) if is_date else column
     low, high = _ends(reader, value, (0, 1), None) if steps else _ends(reader, value, _RANGE, known)
     # A smooth may bend more often than a few points would show.

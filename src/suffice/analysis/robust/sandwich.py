@@ -182,10 +182,8 @@ class Sandwich:
         except np.linalg.LinAlgError:
             raise NotApplicable("its posterior has no smooth peak, and too few draws") from None
         moves = positions @ (stretch - np.eye(len(movable))).T
-        basis, values = (
-            self.directions.basis[self._held][:, movable],
-            np.empty_like(space.draws.values),
-        )
+        basis = self.directions.basis[self._held][:, movable]
+        values = np.empty_like(space.draws.values)
         for span, free in space.held():
             values[span] = space.labelled(span, free, space.vectors(free) + moves[span] @ basis.T)
         shifts, loadings = self._shifts(positions + moves, run.settings.seed)

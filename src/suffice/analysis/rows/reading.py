@@ -149,10 +149,8 @@ class Reader:
         for node in walk(exprs, lambda node: is_op(node, "position")):
             if is_op(node, "position") and isinstance(name := node.args[0], Text):
                 # A contrast asks again for the same rows, with one column changed.
-                keys, (seen, positions) = (
-                    list(map(batch.exact, node.args[1:])),
-                    self._last.get(node, ([], np.zeros(0))),
-                )
+                keys = list(map(batch.exact, node.args[1:]))
+                seen, positions = self._last.get(node, ([], np.zeros(0)))
                 if list(map(id, keys)) != list(map(id, seen)):
                     positions = self._positions(self.model.plates[name.value], batch).astype(float)
                 self._last[node], known[node] = (keys, positions), positions

@@ -77,7 +77,7 @@ def _reads(alike: tuple[Observation, ...]) -> list[Expr]:
 
 def _given(alike: tuple[Observation, ...]) -> list[Expr]:
     """Categories are known only from the response's own column."""
-    return [*_reads(alike), *[alike[0].y] * bool(alike[0].categories)]
+    return [*_reads(alike), *([alike[0].y] if alike[0].categories else [])]
 
 
 def _responses(observations: Iterable[Observation]) -> set[Data]:

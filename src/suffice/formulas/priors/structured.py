@@ -31,11 +31,9 @@ def structured(
         law = Structured(sd, structure.quadratic(node, lowering.bindings), typical, structure)
         lowering.steps.append(Site(node, labels, law, *law.bounds(), tied="by prior"))
         return
-    own, plate, law = (
-        lowering.param(f"z_{node.name}", node.plate),
-        str(node.plate),
-        Normal(ZERO, sd),
-    )
+    own = lowering.param(f"z_{node.name}", node.plate)
+    plate = str(node.plate)
+    law = Normal(ZERO, sd)
     meaning = f"root_{node.name}", "The square root of the effects' covariance, for an sd of 1."
     lowering.values[node] = Dot(
         lowering.bindings.data(structure.root(), None, meaning), own, plate, plate, False

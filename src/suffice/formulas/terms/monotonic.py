@@ -73,11 +73,9 @@ class Monotonic:
         lowering.terms[self] = runs, steps
 
     def complete(self, lowering: Lowering, defaults: Defaults) -> None:
-        (runs, steps), slope, bindings = (
-            lowering.terms[self],
-            self.slopes.parameter,
-            lowering.bindings,
-        )
+        runs, steps = lowering.terms[self]
+        slope = self.slopes.parameter
+        bindings = lowering.bindings
         unit = defaults.scale(self.side).s / steps
         if not self.slopes.indicator:
             unit /= spread_of(

@@ -75,11 +75,9 @@ class Series:
     labels: list[str]
 
     def declare(self, lowering: Lowering) -> None:
-        after, node, classes = (
-            self.side.after,
-            self.parameter.node,
-            (self.side.prefixed("sd"), "sd"),
-        )
+        after = self.side.after
+        node = self.parameter.node
+        classes = (self.side.prefixed("sd"), "sd")
         sd = lowering.scalar(f"{self.parameter.name}_sigma", after, POSITIVE, *classes)
         rho = (
             lowering.scalar(f"{self.name}_rho", after, _CORRELATION) if self.kind == "ar1" else None

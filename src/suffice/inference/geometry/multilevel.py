@@ -72,7 +72,7 @@ class _Search:
         self.fixed = [unknown.node for unknown in fixed]
         self.chain: list[Effects | None] = [
             *few,
-            *[None] * bool(fixed),
+            *([None] if fixed else []),
             *(e for e in effects if e not in few),
         ]
         params = [
@@ -188,10 +188,8 @@ def multilevel_geometry(posterior: Posterior, rng: Generator) -> Geometry:
         if not count:
             peak = mode.Mode(start, np.zeros((0, 0)), spread(start, reach)[0][0])
             break
-        previous, peak = (
-            peak,
-            mode.newton(partial(spread, reach=reach), peak.point, peak.matrix, limit=8),
-        )
+        previous = peak
+        peak = mode.newton(partial(spread, reach=reach), peak.point, peak.matrix, limit=8)
         if not np.abs((peak.point - start) / scale).max() < 30:
             raise runaway(labels, np.abs(peak.point - start) / scale)
         if np.abs(peak.point - previous.point).max() < 0.02 or peak.distance(previous.point) < 0.5:
