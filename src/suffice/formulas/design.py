@@ -1,6 +1,5 @@
 """A predictor's design matrix, worked out from the cells: its means, spreads and collinearity."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
@@ -199,18 +198,18 @@ class Design:
     ) -> Array:
         used = slice(None) if len(cells) == len(weights) else cells
         plain = [c for c in self.columns if c.plain and c.codes is None]
-        others, tables = [c for c in self.columns if not c.plain], defaultdict(list)
-        for c in (c for c in self.columns if c.codes is not None):
-            tables[id(c.codes)].append(c)
+        others = [c for c in self.columns if not c.plain]
+        codes = {id(c.codes): c.codes for c in self.columns if c.codes is not None}
         numeric, places = [c.mean[used] for c in plain], [c.start for c in plain]
         centres = centre[places]
         if extra is not None:
             numeric, places = [*numeric, extra[used]], [*places, self.width]
             centres = np.append(centres, 0)
         indexed = []
-        for own in tables.values():
+        for shared in codes.values():
+            own = [c for c in self.columns if c.codes is shared]
             table = np.transpose([c.values - centre[c.start] for c in own])
-            indexed.append(Indexed(own[0].codes[used], len(table), None, table))
+            indexed.append(Indexed(shared[used], len(table), None, table))
             places += [c.start for c in own]
         indexed += [Indexed(c.position[used], c.levels, c.mean[used]) for c in others]
         matrix = BlockMatrix(len(cells), numeric, centres, indexed)

@@ -49,7 +49,8 @@ class Keyless(Expansion):
     is_damped: bool = False
 
     def of_rows(self, bindings: Bindings) -> Expr:
-        x, kinds = self.predictors.node, (self.pools, self.kept)
+        x = self.predictors.node
+        kinds: list[Pools | Kept] = [self.pools, self.kept]
         owns = [bindings.plate("rows", len(rows)) for rows in kinds]
         plate = bindings.plate("rows", size := sum(map(len, kinds)))
         places = np.split(np.arange(size), [len(self.pools)])
