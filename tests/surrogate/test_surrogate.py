@@ -314,6 +314,20 @@ def test_many_rows_are_predicted_as_their_draws_would_have_it():
     assert (gaps.max(axis=0) < [0.01, 0.01, 0.2, 0.2]).all()
 
 
+@pytest.mark.parametrize("name", ["ordinal", "zi formula", "hurdle", "zip program"])
+def test_so_are_means_of_several_predictors(name):
+    model, y = USUAL[name]
+    fit, rows = sf.fit(model, ROWS.assign(y=y), seed=1), ROWS[:2100]
+    found = fit.predict(rows).to_numpy().reshape(len(rows), 4, -1)
+    draws = fit.predict(rows, draws=True).to_numpy().reshape(len(rows), found.shape[2], -1)
+    expected = [draws.mean(axis=2), draws.std(axis=2), *np.quantile(draws, [0.025, 0.975], axis=2)]
+    gaps = np.abs(found.swapaxes(0, 1) - expected) / expected[1]
+    assert np.median(gaps[2:]) > 1e-3  # The draws did not serve.
+    # Each end has an error of 0.05 sd from the lattice, and as much from the draws.
+    assert (gaps.max(axis=(1, 2)) < [0.02, 0.02, 0.3, 0.3]).all()
+    assert np.sqrt(np.mean(gaps[2:] ** 2)) < 0.1
+
+
 @pytest.mark.slow
 def test_a_table_sorted_by_its_response_still_gets_a_surrogate():
     rng = np.random.default_rng(0)

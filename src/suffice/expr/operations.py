@@ -81,6 +81,11 @@ def _logaddexp(a: Expr, b: Expr) -> Expr:
     return f.maximum(a, b) + f.call("log1p_unit", f.exp(-gap))
 
 
+def _logaddexp_values(a: Any, b: Any) -> Any:
+    """NumPy's own takes one number at a time."""
+    return np.maximum(a, b) + np.log1p(np.exp(np.fmin(-np.abs(a - b), 0.0)))
+
+
 def _logaddexp_partials(_: Expr, a: Expr, b: Expr) -> Sequence[Operand]:
     gap = f.where(f.equal(a, b), 0.0, a - b)
     return [f.sigmoid(gap), f.sigmoid(-gap)]
@@ -175,10 +180,10 @@ OPERATIONS: dict[str, Operation] = {
         definition=lambda x: (x - 0.5) * f.log(x) - x + f.LOG_ROOT_TAU + f.stirling(x),
     ),
     "sigmoid": Operation(
-        lambda x: np.exp(-np.logaddexp(0.0, -x)), lambda out, x: [out * f.sigmoid(-x)], _sigmoid
+        lambda x: 1 / (1 + np.exp(-x)), lambda out, x: [out * f.sigmoid(-x)], _sigmoid
     ),
     "softplus": Operation(
-        lambda x: np.logaddexp(0.0, x),
+        lambda x: np.maximum(x, 0.0) + np.log1p(np.exp(-np.abs(x))),
         lambda _, x: [f.sigmoid(x)],
         lambda x: f.maximum(x, 0.0) + f.call("log1p_unit", f.exp(-f.absolute(x))),
     ),
@@ -199,7 +204,7 @@ OPERATIONS: dict[str, Operation] = {
         _logistic_slope,
         linear=True,
     ),
-    "logaddexp": Operation(np.logaddexp, _logaddexp_partials, _logaddexp),
+    "logaddexp": Operation(_logaddexp_values, _logaddexp_partials, _logaddexp),
     "ndtr": Operation(
         _special("ndtr"),
         lambda _, x: [f.exp(f.log_normal_density(x))],

@@ -1,12 +1,13 @@
 """Long sums of products as one Dot, so that code grows with the sums and not with their terms."""
 
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Container, Sequence
 
 import numpy as np
 
 from suffice.expr import functions as f
 from suffice.expr.arrays import Array, Bindings
-from suffice.expr.nodes import ONE, ROWS, Call, Dot, Expr, Param, Stack
+from suffice.expr.nodes import ONE, ROWS, Call, Dot, Expr, Param, Stack, walk
 from suffice.expr.rewrites import transform
 
 type Terms = Sequence[tuple[Expr, Expr]]  # Each a scalar, and the data that it multiplies.
@@ -15,11 +16,16 @@ MANY_TERMS = 16
 _SEVERAL_TERMS = 4  # NumPy gains from a product sooner than the kernel does.
 
 
-def addends(expr: Expr) -> list[Expr]:
-    """Of a value on a plate. A scalar that multiplies a sum is multiplied in."""
+def addends(expr: Expr, whole: Container[Expr] = ()) -> list[Expr]:
+    """Of a value on a plate. A scalar that multiplies a sum is multiplied in.
+
+    Any part that is among the `whole` is not taken apart.
+    """
     found, pending = [], [(expr, ONE)]
     while pending:
         match pending.pop():
+            case node, k if node is not expr and node in whole:
+                found.append(k * node)
             case Call("add" | "sub" as op, (a, b)) as node, k if node.plate and node.varies:
                 pending += [(b, k if op == "add" else -k), (a, k)]
             case Call("neg", (a,)) as node, k if node.plate:
@@ -31,18 +37,25 @@ def addends(expr: Expr) -> list[Expr]:
     return found
 
 
+def _is_sum(node: Expr) -> bool:
+    return bool(node.plate and node.varies and isinstance(node, Call) and node.op in ("add", "sub"))
+
+
 def with_sums(
     exprs: Sequence[Expr], least: int, stand_in: Callable[[Terms, str], Expr]
 ) -> list[Expr]:
-    """Each sum of so many scalars times data becomes what `stand_in` makes of it and its plate."""
+    """Each sum of so many scalars times data becomes what `stand_in` makes of it and its plate.
+
+    A sum that is read more than once, as an ordinal model's predictor is, stays one sum.
+    """
+    uses = Counter(arg for node in walk(exprs, lambda n: not n.varies) for arg in node.args)
+    shared = {n for n, count in uses.items() if count > 1 and _is_sum(n)}
 
     def replace(node: Expr) -> Expr | None:
-        if not (
-            node.plate and node.varies and isinstance(node, Call) and node.op in ("add", "sub")
-        ):
+        if not _is_sum(node):
             return None
         terms, rest = [], []
-        for addend in addends(node):
+        for addend in addends(node, shared):
             match addend:
                 case Call("mul", (k, column)) if column.plate and not (k.plate or column.varies):
                     terms.append((k, column))

@@ -78,18 +78,15 @@ def score(density: Expr, block: RowValues, draws: Draws, power: Array, efficienc
     rough = ~(variance < min(_PLAIN_UP_TO * len(draws), 0.1) ** 2)
     rough[np.argsort(-variance)[:_ALWAYS_SMOOTHED]] = True
     pareto_k, chosen = np.full(block.size, np.nan), np.flatnonzero(rough)
+    parts = min(len(chosen) * len(draws) // _CHUNK + 1, len(chosen))
 
     def smooth(rows: Array) -> None:
         logs = np.ascontiguousarray(
-            Evaluation([density], block.take(rows), draws)(slice(None))[0].T
+            Evaluation([density], block.take(rows), draws, parts)(slice(None))[0].T
         )
         weights, pareto_k[rows] = smoothed(-power[rows, None] * logs, efficiency)
         left_out[rows] = _log_sum(weights + logs) - _log_sum(weights)
         fitted[rows] = _log_sum(logs) - np.log(len(draws))
 
-    list(
-        in_parallel(
-            smooth, np.array_split(chosen, min(len(chosen) * len(draws) // _CHUNK + 1, len(chosen)))
-        )
-    )
+    list(in_parallel(smooth, np.array_split(chosen, parts)))
     return Scores(left_out, fitted, pareto_k)

@@ -14,7 +14,7 @@ from suffice.analysis.rows.reservoir import Reservoir, chances_of
 from suffice.expr.arrays import Array
 from suffice.expr.nodes import ONE, Expr, params_of
 
-EXACT_UP_TO = 100_000  # Distinct rows that are evaluated at every draw.
+EXACT_UP_TO = 100_000  # Distinct rows × quantities that are evaluated at every draw.
 SAMPLE = 20_000
 # A sample of m rows adds about (parameters / m) of the posterior variance to the result's.
 _ROWS_PER_PARAMETER = 100
@@ -107,7 +107,8 @@ class Averaging:
         sums, draws, most = self.sums, self.draws, self._most
         enough = _ROWS_PER_PARAMETER * draws.values.shape[1]
         enough = enough if most is None else min(enough // 10, 4 * most)
-        reservoir = Reservoir(max(most or EXACT_UP_TO, enough), self._seed)
+        exact_up_to = max(EXACT_UP_TO // len(sums.exprs), SAMPLE)
+        reservoir = Reservoir(max(most or exact_up_to, enough), self._seed)
         probed = draws.centred(3)
         base: Array | float = 0.0
         exact: Array | float = 0.0

@@ -1,12 +1,14 @@
 """Summaries for many rows with no matrix of draws, where a predictor's posterior is normal.
 
 A row's predictor is x'b, so its mean is x' E[b] and its variance x' cov(b) x. A monotone function
-of it has the same function of its quantiles, and a mean and an sd by Gauss-Hermite quadrature.
+of it has the same function of its quantiles, and a mean and an sd by Gauss-Hermite quadrature. A
+function of several predictors is summarised over a lattice of points on their joint normal.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import combinations_with_replacement
+from functools import cache, partial
+from itertools import combinations, product
 from statistics import NormalDist
 
 import numpy as np
@@ -16,15 +18,19 @@ from suffice.analysis.evaluating.evaluation import RowValues
 from suffice.collapsing.keys import is_op
 from suffice.collapsing.row_model import Linear, NotApplicable, by_index, linear_parts
 from suffice.expr.arrays import Array, Bindings
-from suffice.expr.nodes import ONE, ROWS, Expr
-from suffice.expr.rewrites import substitute, transform
+from suffice.expr.nodes import ONE, ROWS, Expr, params_of
+from suffice.expr.rewrites import transform
 from suffice.expr.separation import is_row_data
+from suffice.results.views import summarise
+from suffice.threads import in_parallel
 
 _MOST_COEFFICIENTS = 2_500
 _FEWEST_DRAWS = 1_000
 # At these, the end of a 95% interval moves by 0.07 sd: about its Monte Carlo error.
 _SKEWNESS, _KURTOSIS = 0.15, 0.5
 _NODES = 7
+_POINTS, _GENERATOR = 509, 114  # The best, by search: an interval's end is off by about 0.05 sd.
+_MOST_PREDICTORS, _MOST_PROB, _ROWS_AT_ONCE = 8, 0.95, 256
 _PROBES = 100  # Rows, spread evenly; and as many again, crowded among the least certain.
 
 
@@ -57,16 +63,36 @@ def _widest_normal(variance: Array, rows: Array, draws_of: Callable[[Array], Arr
     return float(variance[probes[passed]].max(initial=-np.inf))
 
 
-class NormalSummary:
-    """It raises NotApplicable, unless the quantity is a function of one linear predictor."""
+@dataclass(frozen=True, slots=True)
+class _Design:
+    """One predictor in some rows, by the gaps of its draws from their mean."""
 
-    def __init__(self, exprs: Sequence[Expr], draws: Draws) -> None:
-        found = linear_parts(exprs)
-        if len(exprs) != 1 or len(found) != 1 or len(draws) < _FEWEST_DRAWS or draws.classes:
-            raise NotApplicable("it is not one function of one predictor")
-        ((node, linear),) = found.items()
-        self._linear: Linear = linear
-        self._function = substitute(exprs[0], {node: linear.slot})
+    dense_gaps: Array  # draws × dense columns, and last the dense part at its centre.
+    centred: Array  # The same columns × rows, so that nothing cancels.
+    gaps: Array  # draws × all the coefficients
+    indexed: list[tuple[Array, Array]]  # For each factor, each row's coefficient and its multiple.
+
+    def draws_of(self, rows: Array) -> Array:
+        levels = sum(self.gaps[:, place[rows]] * value[rows] for place, value in self.indexed)
+        return np.asarray(self.dense_gaps @ self.centred[:, rows] + levels)
+
+    def covariance(self, other: "_Design") -> Array:
+        """With another predictor, in each row."""
+        crossed = self.dense_gaps.T @ other.dense_gaps
+        total = np.einsum("cr,cr->r", self.centred, crossed @ other.centred)
+        for a, b in (self, other), (other, self):
+            crossed = a.dense_gaps.T @ b.gaps
+            for place, value in b.indexed:
+                total += value * np.einsum("cr,cr->r", crossed.take(place, axis=1), a.centred)
+        crossed = self.gaps.T @ other.gaps
+        for (here, value), (there, times) in product(self.indexed, other.indexed):
+            total += value * times * crossed[here, there]
+        return np.asarray(total / (len(self.gaps) - 1))
+
+
+class _Predictor:
+    def __init__(self, linear: Linear, draws: Draws) -> None:
+        self.linear = linear
         self._parts, columns, size = list[_Part](), [], 0
         for term, coefficient in {ONE: linear.base, **linear.slopes}.items():
             for index, vector in by_index(coefficient).items():
@@ -77,9 +103,8 @@ class NormalSummary:
                 columns.append(
                     np.pad(draws.evaluate(vector, slice(None)), [(0, 0), (0, index is not None)])
                 )
-        self._draws = np.hstack(columns)
-        self._mean = self._draws.mean(axis=0)
-        self._gaps = self._draws - self._mean
+        self._mean = (values := np.hstack(columns)).mean(axis=0)
+        self._gaps = values - self._mean
 
     def _normal_columns(self, typical: Array) -> Array:
         """Whether the predictor is normal in the typical row, and as each column departs from it.
@@ -96,8 +121,8 @@ class NormalSummary:
                 moved[:, part.span] = centre[:, None]
         return _is_normal(moved)
 
-    def __call__(self, rows: RowValues, prob: float) -> tuple[Array, Array]:
-        """rows × (mean, sd, lower, upper), and which of the rows that holds for."""
+    def __call__(self, rows: RowValues) -> tuple[_Design, Array, Array, Array]:
+        """Its design, and each row's mean and variance, and whether it is normal there."""
         dense = [part for part in self._parts if part.index is None]
         indexed = [part for part in self._parts if part.index is not None]
         own = [part.span.start for part in dense]
@@ -114,46 +139,109 @@ class NormalSummary:
             )
             places.append(np.where(sound, index, part.span.start).astype(np.intp))
             typical[np.bincount(places[-1]).argmax()] = value.mean()
-        normal, covariance = self._normal_columns(typical), self._covariance(own, x.mean(axis=1))
-        mean = self._mean[own] @ x + rows.value(self._linear.offset)
-        centred = np.r_[x - x.mean(axis=1, keepdims=True), np.ones((1, rows.size))]
-        own.append(-1)
-        variance = np.sum(centred * (covariance[own][:, own] @ centred), axis=0)
+        normal, centres = self._normal_columns(typical), typical[own]
+        mean = self._mean[own] @ x + rows.value(self.linear.offset)
         for place, value in zip(places, values, strict=True):
             mean += self._mean[place] * value
-            variance += 2 * value * np.sum(covariance[own].take(place, axis=1) * centred, axis=0)
             sound &= normal[place]
-        for a, b in combinations_with_replacement(range(len(places)), 2):
-            variance += (1 + (a != b)) * values[a] * values[b] * covariance[places[a], places[b]]
-        table, monotone = self._through(rows, mean, np.sqrt(variance.clip(min=0)), prob)
-        if not normal[own[:-1]].all():
-
-            def draws_of(chosen: Array) -> Array:
-                parts = zip(places, values, strict=True)
-                levels = sum(self._gaps[:, at[chosen]] * value[chosen] for at, value in parts)
-                return np.asarray(self._gaps[:, own[:-1]] @ x[:, chosen] + levels)
-
-            sound &= variance <= _widest_normal(variance, np.flatnonzero(sound), draws_of)
-        return table, sound & monotone
-
-    def _covariance(self, dense: list[int], centres: Array) -> Array:
-        """Of the coefficients, and last of the dense part at its centre, so nothing cancels."""
-        gaps = np.c_[self._gaps, self._gaps[:, dense] @ centres]
-        return np.asarray(gaps.T @ gaps / (len(gaps) - 1))
-
-    def _through(self, rows: RowValues, mean: Array, sd: Array, prob: float) -> tuple[Array, Array]:
-        nodes, weights = np.polynomial.hermite_e.hermegauss(_NODES)
-        end, weights = NormalDist().inv_cdf((1 + prob) / 2), weights / weights.sum()
-        bindings = Bindings({None: 1, ROWS: rows.size})
-        (function,) = transform(
-            [self._function],
-            lambda n: bindings.data(rows.value(n), ROWS) if is_row_data(n) else None,
+        design = _Design(
+            np.c_[self._gaps[:, own], self._gaps[:, own] @ centres],
+            np.r_[x - centres[:, None], np.ones((1, rows.size))],
+            self._gaps,
+            list(zip(places, values, strict=True)),
         )
-        points = mean + sd * np.r_[-end, end, nodes][:, None]
-        ends, values = np.split(bindings.evaluate(function, {self._linear.slot: points}), [2])
-        average, steps = weights @ values, np.diff(values, axis=0)
-        spread = np.sqrt(weights @ (values - average) ** 2)
-        table = np.c_[average, spread, ends.min(axis=0), ends.max(axis=0)]
-        # Where the function bends much within the posterior, its moments hang on the far tails.
-        gentle = np.abs(average - values[_NODES // 2]) <= 0.25 * spread + 1e-12 * np.abs(average)
-        return table, gentle & ((steps >= 0).all(axis=0) | (steps <= 0).all(axis=0))
+        variance = design.covariance(design).clip(min=0)
+        if not normal[own].all():
+            sound &= variance <= _widest_normal(variance, np.flatnonzero(sound), design.draws_of)
+        return design, mean, variance, sound
+
+
+@cache
+def _lattice(dimensions: int) -> Array:
+    """dimensions × points, with the mean and covariance of a standard normal (Korobov 1959)."""
+    steps = [pow(_GENERATOR, k, _POINTS) for k in range(dimensions)]
+    shares = (np.outer(steps, np.arange(_POINTS)) % _POINTS + 0.5) / _POINTS
+    points = np.vectorize(NormalDist().inv_cdf)(shares)
+    return np.linalg.solve(np.linalg.cholesky(np.cov(points)), points)
+
+
+class NormalSummary:
+    """It raises NotApplicable, unless the quantities are functions of a few linear predictors."""
+
+    def __init__(self, exprs: Sequence[Expr], draws: Draws) -> None:
+        found = linear_parts(exprs)
+        if not 0 < len(found) <= _MOST_PREDICTORS or len(draws) < _FEWEST_DRAWS or draws.classes:
+            raise NotApplicable("they are not functions of a few predictors")
+        self._exprs = transform(exprs, {node: own.slot for node, own in found.items()}.get)
+        self._predictors = [_Predictor(linear, draws) for linear in found.values()]
+
+    def __call__(self, rows: RowValues, prob: float) -> tuple[Array, Array]:
+        """rows × (mean, sd, lower, upper) × quantities, and which of the rows that holds for."""
+        designs, means, variances, sound = zip(*(p(rows) for p in self._predictors), strict=True)
+        table, held = np.empty((rows.size, 4, len(self._exprs))), np.all(sound, axis=0)
+        several = []
+        for k, expr in enumerate(self._exprs):
+            slots = [j for j, p in enumerate(self._predictors) if p.linear.slot in params_of(expr)]
+            if len(slots) != 1:
+                several.append(k)
+                continue
+            (j,) = slots
+            own = partial(_evaluate, [expr], [self._predictors[j].linear.slot], rows)
+            table[:, :, k], monotone = _through(own, means[j], np.sqrt(variances[j]), prob)
+            held &= monotone
+        if several:
+            if prob > _MOST_PROB:
+                raise NotApplicable("a lattice has too few points in the tails")
+            roots = _roots(designs, variances)
+            table[:, :, several] = self._on_lattice(several, rows, np.array(means), roots, prob)
+        return table, held & np.isfinite(table).all(axis=(1, 2))
+
+    def _on_lattice(
+        self, quantities: list[int], rows: RowValues, means: Array, roots: Array, prob: float
+    ) -> Array:
+        exprs = [self._exprs[k] for k in quantities]
+        slots = [predictor.linear.slot for predictor in self._predictors]
+
+        def part(chosen: Array) -> Array:
+            points = _lattice(len(slots)).T @ roots[chosen].transpose(1, 2, 0)
+            points += means[:, None, chosen]
+            values = _evaluate(exprs, slots, rows.take(chosen), *points)
+            return np.stack([summarise(np.ascontiguousarray(x.T), prob) for x in values], axis=2)
+
+        parts = np.array_split(np.arange(rows.size), rows.size // _ROWS_AT_ONCE + 1)
+        return np.concatenate(list(in_parallel(part, parts)))
+
+
+def _roots(designs: Sequence[_Design], variances: Sequence[Array]) -> Array:
+    """rows × predictors × axes of their covariance, the longest in correlations first."""
+    sds = np.sqrt(np.transpose(variances)).clip(min=1e-150)
+    correlations = np.tile(np.eye(len(designs)), (len(sds), 1, 1))
+    for a, b in combinations(range(len(designs)), 2):
+        own = np.nan_to_num(designs[a].covariance(designs[b]) / (sds[:, a] * sds[:, b]))
+        correlations[:, a, b] = correlations[:, b, a] = own.clip(-1, 1)
+    values, vectors = np.linalg.eigh(correlations)
+    return np.asarray(sds[:, :, None] * vectors * np.sqrt(values.clip(min=0))[:, None])[..., ::-1]
+
+
+def _evaluate(
+    exprs: Sequence[Expr], slots: Sequence[Expr], rows: RowValues, *points: Array
+) -> list[Array]:
+    """Each is points × rows."""
+    bindings = Bindings({None: 1, ROWS: rows.size})
+    own = transform(exprs, lambda n: bindings.data(rows.value(n), ROWS) if is_row_data(n) else None)
+    values = bindings.evaluate_all(own, dict(zip(slots, points, strict=True)))
+    return [np.broadcast_to(x, points[0].shape) for x in values]
+
+
+def _through(
+    function: Callable[[Array], list[Array]], mean: Array, sd: Array, prob: float
+) -> tuple[Array, Array]:
+    nodes, weights = np.polynomial.hermite_e.hermegauss(_NODES)
+    end, weights = NormalDist().inv_cdf((1 + prob) / 2), weights / weights.sum()
+    ends, values = np.split(function(mean + sd * np.r_[-end, end, nodes][:, None])[0], [2])
+    average, steps = weights @ values, np.diff(values, axis=0)
+    spread = np.sqrt(weights @ (values - average) ** 2)
+    table = np.c_[average, spread, ends.min(axis=0), ends.max(axis=0)]
+    # Where the function bends much within the posterior, its moments hang on the far tails.
+    gentle = np.abs(average - values[_NODES // 2]) <= 0.25 * spread + 1e-12 * np.abs(average)
+    return table, gentle & ((steps >= 0).all(axis=0) | (steps <= 0).all(axis=0))

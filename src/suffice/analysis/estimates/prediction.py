@@ -118,15 +118,14 @@ class Prediction:
         if not (target.random and self.keep_draws):  # Then equal rows have equal answers.
             first, which = combine(map(encode, batch.keys.values()), len(batch))
         block = self.reader.block(batch.take(first), target.reads)
-        step = max(_CHUNK // len(self.reader.draws), 1)
+        # Each part is set up afresh, at a cost for each of the keys that it reads.
+        step = max(_CHUNK * (1 + min(len(block.known) // 8, 7)) // len(self.reader.draws), 1)
 
         table, left = np.empty((block.size, len(self._columns(target)))), np.arange(block.size)
         if block.size > _MANY_ROWS and not (self.keep_draws or target.random):
             with suppress(NotApplicable), np.errstate(all="ignore"):
-                each = [NormalSummary([x], self.reader.draws) for x in target.reads]
-                tables, normal = zip(*(own(block, self.prob) for own in each), strict=True)
-                table = np.stack(tables, axis=2).reshape(block.size, -1)
-                left = np.flatnonzero(~np.all(normal, axis=0))
+                found, normal = NormalSummary(target.reads, self.reader.draws)(block, self.prob)
+                table, left = found.reshape(block.size, -1), np.flatnonzero(~normal)
 
         def part(start: int) -> Array:
             rows = left[start : start + step]

@@ -13,6 +13,7 @@ from suffice.analysis.evaluating.evaluation import Evaluation, RowValues
 from suffice.analysis.rows.batches import Batch, fewest
 from suffice.analysis.rows.reading import Reader
 from suffice.collapsing.keys import is_op, keys_in
+from suffice.compile.fusing import Evaluator, evaluator
 from suffice.expr import functions as f
 from suffice.expr.arrays import Array, Bindings
 from suffice.expr.nodes import ROWS, Call, Data, Expr, Param, columns_of, walk
@@ -84,12 +85,13 @@ class Staged:
         return StagedRows(block(batch, self.observed), changed)
 
     def at(self, rows: StagedRows, draws: Draws) -> "Stages":
+        sizes = Bindings({None: 1, ROWS: rows.observed.size})
         return Stages(
             Evaluation(self.observed, rows.observed, draws),
             Evaluation(self._moved, self._settings, draws).everything(),
             [Evaluation(self._mixed, own, draws) for own in rows.changed],
             [slot for own in self._slots.values() for slot in own.values()],
-            self._outer,
+            evaluator(self._outer, sizes, len(draws) * len(self.scenarios)),
             len(self.scenarios),
         )
 
@@ -100,15 +102,14 @@ class Stages:
     moved: list[Array]  # Each is draws × scenarios.
     mixed: list[Evaluation]
     slots: list[Param]
-    outer: list[Expr]
+    outer: Evaluator
     count: int
 
     def __call__(self, span: slice) -> Iterator[list[Array]]:
         """For each scenario and expression: draws × rows, where either may have a length of 1."""
         observed = self.observed.narrow(span)
-        bindings = Bindings({None: 1, ROWS: self.observed.block.size})
         for k in range(self.count):
             moved = [values[span, k : k + 1] for values in self.moved]
             parts = [*observed, *moved, *(self.mixed[k](span) if self.mixed else ())]
-            values = bindings.evaluate_all(self.outer, dict(zip(self.slots, parts, strict=True)))
+            values = self.outer(dict(zip(self.slots, parts, strict=True)))
             yield [value.reshape(-1, value.shape[-1]) for value in values]

@@ -12,10 +12,11 @@ from suffice.analysis.evaluating.draws import Draws, require_inside
 from suffice.analysis.evaluating.forecasts import along_series
 from suffice.collapsing.codes import combine
 from suffice.collapsing.keys import is_op
+from suffice.compile.fusing import evaluator
 from suffice.compile.series import summed_natively
 from suffice.errors import ModelError
 from suffice.expr.arrays import Array, Bindings
-from suffice.expr.nodes import ROWS, Call, Expr, Gather, Param, params_of, walk
+from suffice.expr.nodes import ROWS, Call, Expr, Gather, Param, Stack, params_of, walk
 from suffice.expr.products import as_dot, set_apart
 from suffice.expr.rewrites import transform
 from suffice.families.distribution import Distribution, Values
@@ -100,7 +101,10 @@ class Evaluation:
     So a rate is computed for each cell and a gamma function for each count, not for each pair.
     """
 
-    def __init__(self, exprs: Sequence[Expr], block: RowValues, draws: Draws) -> None:
+    def __init__(
+        self, exprs: Sequence[Expr], block: RowValues, draws: Draws, parts: int = 1
+    ) -> None:
+        """The block is one of so many `parts`, which may together repay a kernel."""
         self.block, self.draws, self._series = block, draws, draws.origin.parameters.series
         self._bindings = draws.origin.bindings.copy()
         self._bindings.summing = summed_natively
@@ -123,7 +127,19 @@ class Evaluation:
         derived = draws.origin.parameters.derived  # Written out, they share what they are made of.
         while read := {p: derived[p] for p in params_of(*self._roots) if p in derived}:
             self._roots = transform(self._roots, dict[Expr, Expr](read.items()).get)
-        self._params = [node for node in params_of(*self._roots) if node not in self._gathers]
+        self._stacks: dict[Expr, Array] = {}
+        self._roots = transform(self._roots, self._stacked)
+        given = {*self._gathers, *self._stacks}
+        self._params = [node for node in params_of(*self._roots) if node not in given]
+        self._evaluate = evaluator(self._roots, self._bindings, len(draws) * parts)
+
+    def _stacked(self, node: Expr) -> Expr | None:
+        """A stand-in for the coefficients of a product, which are put together only once."""
+        if not (isinstance(node, Stack) and node.varies):
+            return None
+        known = {param: self.draws.whole(param, slice(None)) for param in params_of(node)}
+        self._stacks[own := Param(node.into, node.into)] = self._bindings.evaluate(node, known)
+        return own
 
     @staticmethod
     def _is_leaf(node: Expr) -> bool:
@@ -198,17 +214,20 @@ class Evaluation:
 
     def spans(self) -> list[slice]:
         """The draws, in runs that are short enough to stay in the processor's cache."""
-        step = max(_IN_CACHE // max(self.block.size, 1), 1)
+        size, terms = max(self.block.size, 1), sum(x.shape[1] for x in self._stacks.values())
+        # A product reads its whole matrix for each run.
+        step = max(_IN_CACHE // size, min(terms // 4, 8 * _IN_CACHE // size), 1)
         return [slice(start, start + step) for start in range(0, len(self.draws), step)]
 
     def compact(self, span: slice) -> list[Array]:
         """For each expression, draws × patterns."""
         draws = self.draws
         known: dict[Expr, Array] = {node: draws.whole(node, span) for node in self._params}
+        known |= {node: values[span] for node, values in self._stacks.items()}
         for node, (source, positions) in self._gathers.items():
             gather = partial(along_series, draws) if source in self._series else draws.gather
             known[node] = gather(source, positions, span)
-        values, count = self._bindings.evaluate_all(self._roots, known), len(draws.numbers[span])
+        values, count = self._evaluate(known), len(draws.numbers[span])
         return [np.broadcast_to(value, (count, value.shape[-1])) for value in values]
 
     def narrow(self, span: slice) -> list[Array]:
