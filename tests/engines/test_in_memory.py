@@ -26,6 +26,11 @@ def test_held_rows_outlast_a_change_to_the_table():
     assert cells.to_pandas()["x"].tolist() == [0, 1, 2, 3]
 
 
+def test_an_odd_column_that_is_not_read_does_no_harm():
+    table = {"odd": [{}, 1], "x": np.arange(4.0), "y": np.arange(4.0) % 3}
+    assert sf.collapse("y ~ x", table, strategy="rows").rows == 4
+
+
 def test_columns_of_unlike_lengths_are_refused():
     with pytest.raises(sf.DataError, match="equally long"):
         sf.collapse("y ~ x", {"y": np.arange(4.0), "x": np.arange(5.0)}, strategy="rows")

@@ -236,3 +236,16 @@ def test_levels_of_many_rows_keep_their_surrogate():
     y = rng.poisson(np.exp(0.3 * x + rng.normal(0, 0.5, 220)[g]))
     fit = sf.fit("y ~ x + (1 | g)", {"g": g, "x": x, "y": y}, family="poisson", seed=1)
     assert fit.cells.strategy == "surrogate" and not fit.problems
+
+
+@pytest.mark.slow
+def test_shared_parameters_that_move_in_every_other_sweep_keep_their_posterior():
+    rng, size = np.random.default_rng(8), 33_000
+    a, b, x = rng.integers(250, size=size), rng.integers(220, size=size), rng.normal(size=size)
+    rate = np.exp(0.2 * x + rng.normal(0, 0.5, 250)[a] + rng.normal(0, 0.3, 220)[b])
+    table, text = {"a": a, "b": b, "x": x, "y": rng.poisson(rate)}, "y ~ x + (1 | a) + (1 | b)"
+    fit = sf.fit(text, table, "blocked", family="poisson", seed=1)
+    assert np.mean(fit.run.stats["n_steps"] == 0) == 0.5
+    other = sf.fit(text, table, "hmc", family="poisson", seed=2, strategy="exact").summary()
+    labels = ["Intercept", "x", "1|a_sigma", "1|b_sigma", "1|a[0]", "1|b[0]"]
+    assert_matches(fit, dict(other.loc[labels, ["mean", "sd"]].iterrows()))

@@ -175,8 +175,9 @@ class InMemory(InArrow):
             if isinstance(key, Data) and self._table.column(key.name).type == pa.float64()
             if key.kind == "real"
         }
-        if not plain:
+        if len(plain) < 2:
             return super().execute(query)
+        plain.popitem()  # DuckDB needs one to count the rows by.
         self.arrow({name: name for name in query.columns()})  # They must be equally long.
         rest = tuple(key for k, key in enumerate(query.keys) if k not in plain)
         columns = super().execute(replace(query, keys=rest)).columns

@@ -28,6 +28,7 @@ from suffice.inference.posterior import Posterior
 from suffice.inference.run import Run, Sampled, require_method, run
 from suffice.inference.settings import Settings
 from suffice.inference.stages import Stages
+from suffice.memory import release_unused
 from suffice.model.model import Spec
 from suffice.scanning.reduction import Collapsed, Planner, collapse, lay_over, scan_cells
 from suffice.surrogate.certificate import MOST_DEVIATION, MOST_ERROR, Certificate
@@ -41,7 +42,7 @@ from suffice.surrogate.surrogate import Surrogate
 from suffice.threads import one_thread
 
 MANY_CELLS = 100_000  # Past here, a surrogate is always tried.
-_FEW_CELLS = 1_000
+_FEW_CELLS, _HELD_BY_THE_MILLION = 1_000, 2_000_000
 _RESAMPLED = (
     "No surrogate could be certified, so the draws of one were resampled by the exact likelihood "
     "of all the rows."
@@ -243,4 +244,6 @@ def fit_data(
     spec: Spec, data: object, where: str | None, strategy: Any, settings: Settings, clock: Stages
 ) -> Outcome:
     outcome = _fit(spec, data, where, strategy, settings, clock)
+    if len(outcome.collapsed.layout.cells) > _HELD_BY_THE_MILLION:
+        release_unused()
     return replace(outcome, run=with_bases_checked(outcome.run, outcome.collapsed.layout))

@@ -110,10 +110,11 @@ def _slowest(values: Array, levels: Array) -> Array:
         .astype(np.float32)
     )
     own -= own.mean(axis=(0, 1))
-    slowness = [
-        x.reshape(-1, length, len(levels)).mean(axis=1).var(axis=0) / x.var(axis=(0, 1))
-        for x in (own, own * own)
-    ]
+    with np.errstate(all="ignore"):
+        slowness = [
+            x.reshape(-1, length, len(levels)).mean(axis=1).var(axis=0) / x.var(axis=(0, 1))
+            for x in (own, own * own)
+        ]
     return np.asarray(levels[np.argsort(-np.maximum(*slowness))[:_WATCHED_LEVELS]])
 
 

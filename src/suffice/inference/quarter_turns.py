@@ -26,7 +26,7 @@ _ACCEPTANCE = 0.9
 _FEW_STEPS, _MOST_STEPS = 18, 32  # With more than the first, NUTS is as quick.
 _SHARED = 400_000  # Values read for a gradient. With fewer, threads would wait on each other.
 _DIVERGENT = 1000  # An error in the energy, as in Stan.
-_AT_ONCE = 100  # Draws, between chances to be interrupted.
+_AT_ONCE, _READS = 100, 1e9  # Draws, and values read, between chances to be interrupted.
 _THINNINGS = 1, 2, 4
 _GUESS = 30  # The draws that the whitening counts for, against those of the warm-up.
 
@@ -132,7 +132,8 @@ def sample(
         return None
 
     def fill(first: int, thinning: int) -> None:
-        for done in range(first, draws, step := _AT_ONCE // thinning):
+        count = min(_AT_ONCE, _READS / target.reads * tuning.angle / tuning.length)
+        for done in range(first, draws, step := math.ceil(count / thinning)):
             found = _advance(teams, tuning, thinning * min(step, draws - done), rng)
             del found["gradients"]
             for name, x in found.items():

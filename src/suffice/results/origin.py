@@ -93,7 +93,9 @@ def _fingerprint(layout: Layout) -> Fingerprint:
         if summand is not ONE and covered.issuperset(columns_of(summand)):
             continue
         if (totals := cell_totals(layout, summand)) is not None:
-            sums[name] = float(scale @ totals), float(scale @ np.abs(totals)) + spreads.get(name, 0)
+            signed = float(scale @ totals)
+            sums[name] = signed, float(scale @ np.abs(totals, out=totals)) + spreads.get(name, 0)
+            del totals
             covered.update(columns_of(summand))
     return Fingerprint(list(marks), sums)
 

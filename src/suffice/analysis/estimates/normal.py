@@ -194,6 +194,9 @@ class NormalSummary:
                 raise NotApplicable("a lattice has too few points in the tails")
             roots = _roots(designs, variances)
             table[:, :, several] = self._on_lattice(several, rows, np.array(means), roots, prob)
+            mean, sd, lower, upper = table[:, :, several].swapaxes(0, 1)
+            # The moments of a skewed quantity hang on tails that it does not reach.
+            held &= (np.abs(mean - (lower + upper) / 2) <= 0.5 * sd + 1e-12 * np.abs(mean)).all(1)
         return table, held & np.isfinite(table).all(axis=(1, 2))
 
     def _on_lattice(
