@@ -63,7 +63,7 @@ def with_sums(
                     rest.append(addend)
         if len(terms) < least:
             return None
-        return stand_in(terms, node.plate) + f.add_all(transform(rest, replace))
+        return stand_in(terms, str(node.plate)) + f.add_all(transform(rest, replace))
 
     return transform(exprs, replace)
 
