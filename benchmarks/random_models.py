@@ -148,13 +148,19 @@ def run(case: Case) -> tuple[float, list[str]]:
     return ratio, [*line, f"{worst}, {shown(times[worst])}" if worst else ""]
 
 
-if __name__ == "__main__":
-    first, count = map(int, [*sys.argv[1:], *["6000", "12"][len(sys.argv) - 1 :]])
-    found = sorted((run(draw(seed)) for seed in range(first, first + count)), reverse=True)
+def verdict(found: list[tuple[float, list[str]]]) -> str:
     within = sum(ratio <= 1 for ratio, _ in found)
     header = "Model", "glum", "`sf.fit`", "`suffice fit`", "Slowest analysis"
-    text = f"{within} of {count} take at most 5 times glum plus 1 s. The worst by that measure:"
-    text += "\n\n" + table(header, [line for _, line in found[:5]])
-    if sys.argv[1:]:
-        sys.exit(print(text))
-    publish("random-models", text)
+    worst = [line for _, line in sorted(found, reverse=True)[:5]]
+    text = f"{within} of {len(found)} take at most 5 times glum plus 1 s."
+    return f"{text} The worst by that measure:\n\n{table(header, worst)}"
+
+
+if __name__ == "__main__":
+    first, count = map(int, [*sys.argv[1:], *["6000", "12"][len(sys.argv) - 1 :]])
+    found = []
+    for seed in range(first, first + count):
+        found.append(run(draw(seed)))
+        if not sys.argv[1:]:  # So that a run that is cut short leaves what it found.
+            publish("random-models", verdict(found))
+    print(verdict(found))
