@@ -162,7 +162,7 @@ def _lattice(dimensions: int) -> Array:
     steps = [pow(_GENERATOR, k, _POINTS) for k in range(dimensions)]
     shares = (np.outer(steps, np.arange(_POINTS)) % _POINTS + 0.5) / _POINTS
     points = np.vectorize(NormalDist().inv_cdf)(shares)
-    return np.linalg.solve(np.linalg.cholesky(np.cov(points)), points)
+    return np.linalg.solve(np.linalg.cholesky(np.atleast_2d(np.cov(points))), points)
 
 
 class NormalSummary:
