@@ -261,6 +261,21 @@ def test_the_hessian_by_the_chain_rule_is_that_of_the_sampled_density(family):
     np.testing.assert_allclose(hessian, differences, rtol=1e-4, atol=1e-2)
 
 
+@pytest.mark.parametrize("fit", [by_strata, without_keys])
+def test_a_pilot_that_is_far_out_in_one_slope_does_not_ruin_the_start(monkeypatch, fit):
+    def misled(self, pilot, scant, start=Search._start_from):
+        start(self, pilot, scant)
+        value, at = pilot.at(self.point), type(pilot).at
+        self.point = {node: x - 6 * np.sign(x) for node, x in self.point.items()}
+        monkeypatch.setattr(type(pilot), "at", lambda e, p: value if e is pilot else at(e, p))
+
+    monkeypatch.setattr(Search, "_start_from", misled)
+    table = ROWS.assign(y=np.random.default_rng(2).wald(np.exp(ETA), 2))
+    found = fit(f"y ~ {SIDE}", table, family="inverse.gaussian", link="log", seed=1)
+    assert found.certificate.error <= 0.05
+    assert_recovers(found, {"x": 0.3, "z": -0.4, "shape": 2})
+
+
 @pytest.mark.parametrize("shift, trusted", [(0.4, True), (1.0, False)])
 def test_resampling_moves_normal_draws_to_a_shifted_normal(shift, trusted):
     rng = np.random.default_rng(0)

@@ -19,6 +19,7 @@ from suffice.surrogate.expansion import Expansion, Fineness, Method, Point
 _MOST_STEPS = 14
 _PROBES = 32
 _PILOT_ROWS = 20
+_SHARES = 1, 0.5, 0.2, 0
 
 
 class SearchFailed(NotApplicable):
@@ -61,9 +62,12 @@ class Search:
             for node, x in zip(method.coordinates, start, strict=True)
         }
         self.point, self.probes, self.settled = self.safe, dict[Expr, Array](), False
+        self._floor = -np.inf  # Below this log-likelihood, the pilot has misled.
         if pilot := method.pilot(posterior.unimodal):
             with suppress(SearchFailed):  # So few rows may have no mode.
                 self._start_from(pilot, len(pilot.counts) < _PILOT_ROWS * sum(map(len, start)))
+                each = float(pilot.at(self.point)) / pilot.counts.sum()
+                self._floor = (each - max(abs(each), 1)) * method.layout.cells.rows
         # From here on the surrogate holds only near its point, so no other mode is looked for.
         self.posterior = replace(self.posterior, unimodal=True, whitening=None)
 
@@ -115,6 +119,17 @@ class Search:
         self.posterior = replace(self.posterior, resumed=found, whitening=whitening)
         return geometry
 
+    def _expand(self, fineness: Fineness) -> Expansion:
+        """What a pilot hardly determines, such as a spline's tail, can ruin the rows that it lacks.
+        The search then starts on the way back to the model's own start."""
+        expansion = self.method.expand(self.point, fineness, self.probes if self.settled else {})
+        if self.settled or self.point is self.safe or not expansion.exact < self._floor:
+            return expansion
+        line = {n: x + np.outer(_SHARES, self.point[n] - x) for n, x in self.safe.items()}
+        best = np.argmax(np.nan_to_num(self.method.values(line, "compared starts"), nan=-np.inf))
+        self.point, self._floor = {node: x[best] for node, x in line.items()}, -np.inf
+        return self.method.expand(self.point, fineness, {}) if best else expansion
+
     def _follow(self, expansion: Expansion, wary: bool) -> Expansion:
         """Move to its mode, or else to that of a safer one. Return the one that led."""
         before = self.posterior
@@ -145,8 +160,8 @@ class Search:
         far, before, wary = np.inf, self.posterior, False
         dim = sum(x.size for x in self.posterior.start().values())
         for _ in range(_MOST_STEPS):
+            expansion = self._expand(fineness)
             point = self.point
-            expansion = self.method.expand(point, fineness, self.probes if self.settled else {})
             promised = -np.inf if last is None else float(last.at(point))
             gain = 0.0 if last is None else promised - last.exact
             slack = max(0.75 * abs(gain), 1 + 0.05 * far)
