@@ -14,6 +14,7 @@ from scipy import special, stats
 from support import assert_converged, assert_matches, grid_moments, program
 
 import suffice as sf
+from suffice.groups import expansion
 
 METHODS = "integrated", "blocked"
 
@@ -249,3 +250,15 @@ def test_shared_parameters_that_move_in_every_other_sweep_keep_their_posterior()
     other = sf.fit(text, table, "hmc", family="poisson", seed=2, strategy="exact").summary()
     labels = ["Intercept", "x", "1|a_sigma", "1|b_sigma", "1|a[0]", "1|b[0]"]
     assert_matches(fit, dict(other.loc[labels, ["mean", "sd"]].iterrows()))
+
+
+def test_the_pilot_of_alternating_arms_holds_both(monkeypatch):
+    monkeypatch.setattr(expansion, "_PILOT", 0)
+    monkeypatch.setattr(expansion, "_PILOT_EACH", 0)
+    pilots, marginal = [], expansion.Marginal
+    monkeypatch.setattr(expansion, "Marginal", lambda *x: pilots.append(x[1]) or marginal(*x))
+    rng, user = np.random.default_rng(9), np.repeat(np.arange(7_000), 4)
+    table = {"user": user, "arm": user % 2, "x": rng.normal(size=len(user))}
+    table["y"] = rng.poisson(np.exp(rng.normal(0, 0.5, 7_000)[user]))
+    sf.fit("y ~ arm + x + (1 | user)", table, "integrated", family="poisson", seed=1)
+    assert len(pilots[1]) == 100 and 0.3 < np.mean(pilots[1] % 2) < 0.7

@@ -14,10 +14,13 @@ def exact(cells: float, terms: int) -> float:
 
 
 def by_strata(rows: float, strata: float, terms: int) -> float:
-    """Each pair of terms is a sum of its own, to compile and then to add up in each pass."""
+    """Each pair of terms is a sum of its own, to compile and then to add up in each pass.
+
+    A gradient also gathers each stratum's coordinates, and scores its quadratic.
+    """
     cells = strata * min(max(4_000 / max(strata, 1), 2), 8)
     passes = rows * (400 + 8 * terms**2 + (_CHECKED + 2 * terms) * (3 + terms / 2)) * 1e-9
-    return 0.3 + 0.006 * terms**2 + passes + exact(cells, 2 * terms)
+    return 0.3 + 0.006 * terms**2 + passes + 3 * exact(cells, 2 * terms)
 
 
 def keyless(rows: float, width: float, terms: int) -> float:

@@ -166,7 +166,9 @@ def search(
         whole.marginal.cells > 3 * chances @ nest.cells[levels] > 0
         and whole.marginal.cells > 2 * wanted
     ):
-        chosen = np.flatnonzero(np.diff(np.floor(np.cumsum(chances) + rng.random()), prepend=0))
+        order = rng.permutation(len(chances))  # Or every 70th user might be in one arm.
+        marks = np.floor(np.cumsum(chances[order]) + rng.random())
+        chosen = np.sort(order[np.diff(marks, prepend=0) > 0])
         pilot = Integrated(
             posterior, nest, Marginal(nest, levels[chosen], (counts / chances)[chosen])
         )

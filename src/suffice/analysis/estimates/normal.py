@@ -59,7 +59,9 @@ def _widest_normal(variance: Array, rows: Array, draws_of: Callable[[Array], Arr
     ordered, count = rows[np.argsort(variance[rows])], len(rows)
     ranks = np.r_[np.linspace(0, count - 1, _PROBES), count - np.geomspace(1, count, _PROBES)]
     probes = ordered[np.unique(ranks.round().astype(np.intp))]
-    passed = np.logical_and.accumulate(_is_normal(draws_of(probes)))
+    normal = _is_normal(draws_of(probes))
+    # Of so many probes, one alone often fails by chance.
+    passed = np.logical_and.accumulate(normal | np.append(normal[1:], False))
     return float(variance[probes[passed]].max(initial=-np.inf))
 
 
