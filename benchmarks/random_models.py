@@ -139,7 +139,7 @@ def run(case: Case) -> tuple[float, list[str]]:
     times = dict(timings(case))
     print(case.seed, case, *(f"{k} {shown(x)}" for k, x in times.items()), sep=" | ", flush=True)
     peer, own, command = (times.pop(name, None) for name in (PEER, FIT, COMMAND))
-    worst = max(times, key=lambda name: np.nan_to_num(times[name], nan=np.inf), default=None)
+    worst = max(times, key=lambda name: np.nan_to_num(times[name]), default=None)
     unlike = any(x in (*TERMS, "horseshoe") or x.endswith(" formula") for x in case.extras)
     nearest = " (nearest)" if unlike or not case.kind.in_glum else ""
     line = [str(case), shown(peer) + nearest, shown(own), shown(command)]
