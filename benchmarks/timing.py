@@ -39,10 +39,10 @@ def peak_megabytes() -> float:
 
 def forget_kernels() -> None:
     """So that the next fit compiles, as a first one does."""
-    from suffice.compile import jit, kernel
+    from suffice.compile import emission, jit
 
     jit.load.cache_clear()
-    kernel.module_for.cache_clear()
+    emission.emit.cache_clear()
 
 
 _LOOP = """

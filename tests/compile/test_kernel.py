@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from suffice.compile import jit
-from suffice.compile.emission import emit
+from suffice.compile.emission import Form, emit
 from suffice.compile.kernel import Kernel
 from suffice.expr import functions as f
 from suffice.expr.arrays import Bindings
@@ -159,7 +159,9 @@ def test_the_kernel_compiles_to_vector_code_for_other_processors(processor, vect
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     x = Param("a name from the user", "cells")
-    module = emit(Sum(f.softplus(x), "cells"), [x], [], {None: 1, "cells": processor.width})
+    module = emit(
+        Sum(f.softplus(x), "cells"), (x,), (), Form(((None, 1), ("cells", processor.width)))
+    )
     assert "user" not in module.text
     try:
         machine = processor.machine()

@@ -6,7 +6,7 @@ import pytest
 from compile.test_kernel import PROCESSORS
 from numpy.testing import assert_allclose
 
-from suffice.compile.kernel import Kernel, evaluate_natively
+from suffice.compile.kernel import Function, Kernel
 from suffice.compile.series import summed_natively
 from suffice.expr import functions as f
 from suffice.expr.arrays import Bindings
@@ -93,7 +93,7 @@ def test_second_derivatives():
     seconds = [x for own in differentiable(gradient(value, params)) for x in gradient(own, params)]
     orders = (2, 0), (1, 1), (1, 1), (0, 2)
     expected = [mp.diff(lambda a, b: tweedie_density(3, 2, a, b), (0.8, 1.3), own) for own in orders]  # fmt: skip
-    found = evaluate_natively(seconds, params, Bindings(), np.array([0.8, 1.3]))
+    found = Function(params, [(x, None) for x in seconds], Bindings())(np.array([0.8, 1.3]))
     assert_allclose(found, np.array(expected, dtype=float), 1e-10)
 
 

@@ -147,7 +147,7 @@ def test_r_hat_sees_chains_that_differ_in_place_or_in_spread():
     x = RNG.normal(size=(3, 4, 500))
     x[1, 0] += 1
     x[2, 0] *= 3
-    assert list(diagnose(x)[:, 3] > 1.05) == [False, True, True]
+    assert list(diagnose(x.transpose(1, 2, 0), np.arange(3))[:, 3] > 1.05) == [False, True, True]
 
 
 @pytest.mark.parametrize("text", ["y ~ x + g", "y ~ x + (1 | g)"])

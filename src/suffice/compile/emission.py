@@ -2,99 +2,48 @@
 
 No size, address or user's name appears in it. All of those arrive in a table of 64-bit words,
 described by `slots`, so one kernel serves any data.
+
+A vector holds either neighbouring elements of a plate, or one element at several points. The
+latter is the kernel's `depth`. Each lookup is then one load, where it would be one for each lane.
 """
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import lru_cache
 
 from suffice.compile.instructions import PRIMITIVES, Function, Lanes
-from suffice.compile.runs import Runs
+from suffice.compile.runs import LANES, Runs
 from suffice.compile.schedule import Loop, elementwise, inline, schedule
 from suffice.expr.derivatives import differentiable, gradient
-from suffice.expr.nodes import Call, Const, Dot, Expr, Gather, Param, Scatter, Stack, Sum
+from suffice.expr.nodes import ONE, Call, Const, Dot, Expr, Gather, Param, Scatter, Stack, Sum, walk
 from suffice.expr.operations import OPERATIONS
-from suffice.expr.rewrites import expand
+from suffice.expr.rewrites import expand, unsimplified
 
 type Slot = tuple[str, Expr | str | tuple[str, ...] | None]
 
-PANEL = 16  # Matrices are stored in panels of this many rows, each ending in a column to add.
 # LLVM's careful instruction selection is quadratic in the length of straight code. With more
 # scalars than this, the time of a call is in its matrix products anyway.
 _MANY_SCALARS = 1_200
+_AHEAD = 1024  # Bytes. A long loop issues too few loads for the processor to fetch ahead by itself.
 
-_SUPPORT = f"""
+_DECLARATIONS = """
 declare ptr @malloc(i64)
 declare void @free(ptr)
+declare void @llvm.prefetch.p0(ptr, i32, i32, i32)
 declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)
 declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)
-declare <{PANEL} x double> @llvm.fmuladd.v{PANEL}f64(<{PANEL} x double>, <{PANEL} x double>, <{PANEL} x double>)
-
-define internal void @product(ptr %out, ptr %matrix, ptr %vector, i64 %rows, i64 %columns) noinline {{
-entry:
-  br label %panel
-panel:
-  %row = phi i64 [0, %entry], [%next.row, %close]
-  %start = phi ptr [%matrix, %entry], [%next.at, %close]
-  br label %column
-column:
-  %j = phi i64 [0, %panel], [%next.j, %step]
-  %at = phi ptr [%start, %panel], [%next.at, %step]
-  %sum = phi <{PANEL} x double> [zeroinitializer, %panel], [%next.sum, %step]
-  %entries = load <{PANEL} x double>, ptr %at, align 8
-  %next.at = getelementptr double, ptr %at, i64 {PANEL}
-  %more = icmp slt i64 %j, %columns
-  br i1 %more, label %step, label %close
-step:
-  %from = getelementptr double, ptr %vector, i64 %j
-  %x = load double, ptr %from
-  %one = insertelement <{PANEL} x double> poison, double %x, i32 0
-  %all = shufflevector <{PANEL} x double> %one, <{PANEL} x double> poison, <{PANEL} x i32> zeroinitializer
-  %next.sum = call <{PANEL} x double> @llvm.fmuladd.v{PANEL}f64(<{PANEL} x double> %entries, <{PANEL} x double> %all, <{PANEL} x double> %sum)
-  %next.j = add i64 %j, 1
-  br label %column
-close:
-  %total = fadd <{PANEL} x double> %sum, %entries
-  %to = getelementptr double, ptr %out, i64 %row
-  store <{PANEL} x double> %total, ptr %to, align 8
-  %next.row = add i64 %row, {PANEL}
-  %again = icmp sle i64 %next.row, %rows
-  br i1 %again, label %panel, label %done
-done:
-  ret void
-}}
-
-define internal void @fold(ptr %sums, i64 %stride, i64 %length) noinline {{
-entry:
-  br label %head
-head:
-  %i = phi i64 [%stride, %entry], [%next.i, %step]
-  %j = phi i64 [0, %entry], [%wrapped, %step]
-  %more = icmp slt i64 %i, %length
-  br i1 %more, label %step, label %done
-step:
-  %from = getelementptr double, ptr %sums, i64 %i
-  %to = getelementptr double, ptr %sums, i64 %j
-  %a = load <4 x double>, ptr %from, align 8
-  %b = load <4 x double>, ptr %to, align 8
-  %sum = fadd <4 x double> %a, %b
-  store <4 x double> %sum, ptr %to, align 8
-  %next.i = add i64 %i, 4
-  %next.j = add i64 %j, 4
-  %inside = icmp slt i64 %next.j, %stride
-  %wrapped = select i1 %inside, i64 %next.j, i64 0
-  br label %head
-done:
-  ret void
-}}
-
-define i64 @copy_draw(i64 %dim, i64 %length, ptr %x, ptr %out, ptr %table) {{
-  %bytes = shl i64 %dim, 3
-  call void @llvm.memcpy.p0.p0.i64(ptr %out, ptr %x, i64 %bytes, i1 false)
-  ret i64 0
-}}
-"""  # noqa: E501
+"""
 _OUT_OF_MEMORY, _NOT_FINITE = -1, 4  # To nutpie, a negative code is fatal and a positive one not.
+
+
+@dataclass(frozen=True, slots=True)
+class Form:
+    """How the values lie in vectors, and in memory."""
+
+    widths: tuple[tuple[str | None, int], ...]  # For each plate.
+    depth: int = 1
+    narrow: tuple[tuple[Slot, str], ...] = ()  # The types that are not double, or i32 for indices.
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,11 +62,24 @@ def _together(batches: Sequence[Expr]) -> dict[Expr, list[Expr]]:
     return {own[0]: own for own in ordered}
 
 
+def _by_reciprocals(roots: Sequence[Expr]) -> list[Expr]:
+    """A loop multiplies many times faster than it divides."""
+    done: dict[Expr, Expr] = {}
+    for node in walk(roots, lambda n: not n.varies):
+        match node:
+            case Call("div", (a, b)) if a.plate and b.varies and not b.plate:
+                done[node] = Call("mul", (done[a], Call("div", (ONE, done[b]))))
+            case _:
+                done[node] = unsimplified(node, tuple(done.get(x, x) for x in node.args))
+    return [done[root] for root in roots]
+
+
 class _Emitter:
-    def __init__(self, widths: Mapping[str | None, int], targets: Sequence[Param | None]) -> None:
-        self.widths, self.targets = widths, targets
-        self.function = Function()
-        self.scalar = Lanes(self.function, 1)
+    def __init__(self, form: Form, targets: Sequence[Param | None]) -> None:
+        self.widths, self.depth, self.narrow = dict(form.widths), form.depth, dict(form.narrow)
+        self.targets, self.function = targets, Function()
+        self.scalar = Lanes(self.function, self.depth)
+        self.element = self.scalar.real  # The type of whatever varies.
         self.slots: dict[Slot, int] = {}
         self.scalars: dict[Expr, str] = {}
         self.block = "begin"
@@ -132,8 +94,8 @@ class _Emitter:
         at = self.function.emit(f"getelementptr i64, ptr %table, i64 {index}")
         return self.function.emit(f"load {type_}, ptr {at}")
 
-    def at(self, base: str, index: str, type_: str = "double") -> str:
-        return self.function.emit(f"getelementptr {type_}, ptr {base}, i64 {index}")
+    def at(self, base: str, index: str, type_: str | None = None) -> str:
+        return self.function.emit(f"getelementptr {type_ or self.element}, ptr {base}, i64 {index}")
 
     def scratch(self, kind: str, subject: Expr | None = None) -> str:
         return self.at("%scratch", self.word(kind, subject))
@@ -145,16 +107,35 @@ class _Emitter:
         return self.scratch("parameter" if isinstance(node, Param) else "buffer", node)
 
     def load(self, type_: str, pointer: str) -> str:
-        return self.function.emit(
-            f"load {type_}, ptr {pointer}, align {4 if type_ == 'i32' else 8}"
-        )
+        return self.function.emit(f"load {type_}, ptr {pointer}, align 1")
+
+    def read(self, node: Expr, base: str, index: str, lanes: Lanes) -> str:
+        if node.varies:
+            return self.load(lanes.real, self.at(base, index))
+        stored, own = self.narrow.get(("data", node), "double"), self.widths[node.plate]
+        along, place = Lanes(self.function, own), self.at(base, index, stored)
+        if own > 1:
+            self.prefetch(place)
+        value = self.load(kind := along.real.replace("double", stored), place)
+        if stored != "double":
+            widening = "fpext" if stored == "float" else "sitofp"
+            value = along.emit(f"{widening} {kind} {value} to {along.real}")
+        return value if self.depth == 1 else lanes.splat(value)
 
     def store(self, type_: str, value: str, pointer: str) -> None:
         self.write(f"store {type_} {value}, ptr {pointer}, align 8")
 
-    def move(self, to: str, source: str | None, doubles: str) -> None:
+    def add(self, type_: str, value: str, pointer: str) -> None:
+        total = self.function.emit(f"fadd {type_} {self.load(type_, pointer)}, {value}")
+        self.store(type_, total, pointer)
+
+    def prefetch(self, pointer: str) -> None:
+        ahead = self.at(pointer, str(_AHEAD), "i8")
+        self.write(f"call void @llvm.prefetch.p0(ptr {ahead}, i32 0, i32 3, i32 1)")
+
+    def move(self, to: str, source: str | None, elements: str) -> None:
         """Copy, or with no source, clear."""
-        length = self.function.emit(f"shl i64 {doubles}, 3")
+        length = self.function.emit(f"mul i64 {elements}, {8 * self.depth}")
         call = (
             f"memcpy.p0.p0.i64(ptr {to}, ptr {source}"
             if source
@@ -164,29 +145,31 @@ class _Emitter:
 
     def seal(self, buffer: str, plate: str | None) -> None:
         """The position past a plate's end reads 0."""
-        self.store("double", "0.0", self.at(buffer, self.word("size", plate)))
+        self.store(self.element, "zeroinitializer", self.at(buffer, self.word("size", plate)))
 
     def product(self, out: str, matrix: str, vector: str, rows: str, columns: str) -> None:
-        self.write(
-            f"call void @product(ptr {out}, ptr {matrix}, ptr {vector}, i64 {rows}, i64 {columns})"
-        )
+        arguments = f"ptr {out}, ptr {matrix}, ptr {vector}, i64 {rows}, i64 {columns}"
+        self.write(f"call void {self.word('support', 'product', 'ptr')}({arguments})")
 
-    def places(self, base: str, indices: str, start: str, width: int) -> list[str]:
-        first, places = self.at(indices, start, "i32"), []
+    def places(self, node: Expr, base: str, indices: str, start: str) -> list[str]:
+        """Those that a gather reads, or a scatter adds to."""
+        stored, width = self.narrow.get(("index", node), "i32"), self.widths[node.args[1].plate]
+        first, places = self.at(indices, start, stored), []
+        if width > 1:
+            self.prefetch(first)
         for lane in range(width):
-            index = self.load("i32", self.at(first, str(lane), "i32"))
-            places.append(self.at(base, self.function.emit(f"zext i32 {index} to i64")))
+            index = self.load(stored, self.at(first, str(lane), stored))
+            places.append(self.at(base, self.function.emit(f"zext {stored} {index} to i64")))
         return places
 
-    def run_at(self, base: str, indices: str, start: str, width: int) -> tuple[str, str]:
+    def run_at(self, base: str, indices: str, start: str, along: Lanes) -> tuple[str, str]:
         """Where the first lane's run lies, and which of the lanes are no fillers."""
-        emit, first = self.function.emit, self.at(indices, start, "i32")
-        kind = f"<{width} x i32>"
-        run = emit(f"and i32 {self.load('i32', first)}, {2**31 - 1}")
-        real = emit(
-            f"icmp sge {kind} {emit(f'load {kind}, ptr {first}, align 4')}, zeroinitializer"
-        )
-        return self.at(base, emit(f"zext i32 {run} to i64")), real
+        vector = along.emit(f"lshr i64 {start}, {LANES.bit_length() - 1}")
+        word = self.load("i64", self.at(indices, vector, "i64"))
+        lane = along.emit(f"and i64 {start}, {LANES - 1}") if along.width < LANES else "0"
+        first = along.emit(f"add i64 {along.emit(f'lshr i64 {word}, {LANES}')}, {lane}")
+        bits = along.emit(f"trunc i64 {along.emit(f'lshr i64 {word}, {lane}')} to i{along.width}")
+        return self.at(base, first), along.emit(f"bitcast i{along.width} {bits} to {along.bit}")
 
     def compute_scalar(self, node: Expr) -> str:
         match node:
@@ -195,9 +178,11 @@ class _Emitter:
             case Call(op) if inline(node):
                 return self.scalar.apply(op, [self.scalars[arg] for arg in node.args])
             case Gather(source) if node.varies:
-                (place,) = self.places(self.memory(source), self.word("index", node, "ptr"), "0", 1)
-                return self.load("double", place)
-        return self.load("double", self.memory(node))
+                (place,) = self.places(
+                    node, self.memory(source), self.word("index", node, "ptr"), "0"
+                )
+                return self.load(self.element, place)
+        return self.read(node, self.memory(node), "0", self.scalar)
 
     def run(self, loop: Loop, outputs: Sequence[Expr], computed: set[Expr]) -> None:
         for node in loop.order:
@@ -218,7 +203,8 @@ class _Emitter:
             self.seal(buffer, loop.plate)
         for scatter, buffer in scatters.items():
             stride, length = self.word("stride", scatter), self.word("length", scatter)
-            self.write(f"call void @fold(ptr {buffer}, i64 {stride}, i64 {length})")
+            fold = self.word("support", "fold", "ptr")
+            self.write(f"call void {fold}(ptr {buffer}, i64 {stride}, i64 {length})")
             self.seal(buffer, scatter.into)
         for node, buffers in inputs.items():
             out, rows = self.memory(node), self.word("size", node.plate)
@@ -230,7 +216,8 @@ class _Emitter:
                 slot: Slot = ("series", ops) if OPERATIONS[node.op].series else ("callback", node)
                 outs = map(self.memory, batches[node])
                 pointers = ", ".join(f"ptr {pointer}" for pointer in (*outs, *buffers))
-                self.write(f"call void {self.word(*slot, 'ptr')}(i64 {rows}, {pointers})")
+                count = self.function.emit(f"mul i64 {rows}, {self.depth}")
+                self.write(f"call void {self.word(*slot, 'ptr')}(i64 {count}, {pointers})")
             for own in batches[node]:
                 self.seal(self.memory(own), node.plate)
 
@@ -253,13 +240,13 @@ class _Emitter:
         scatters: dict[Scatter, str],
         computed: set[Expr],
     ) -> None:
-        width, name = self.widths[loop.plate], self.function.name
-        lanes = Lanes(self.function, width)
-        sums = [r for r in loop.reductions if isinstance(r, Sum)]
+        width, emit = self.widths[loop.plate], self.function.emit
+        lanes = Lanes(self.function, width * self.depth)
+        along = Lanes(self.function, width)  # Between a vector and the plate's elements.
         values = {
             node: lanes.constant(node.value)
             if isinstance(node, Const)
-            else lanes.splat(self.scalars[node])
+            else along.splat(self.scalars[node])
             for node in loop.order
             if node.plate is None
         }
@@ -269,75 +256,65 @@ class _Emitter:
         gathers = [n for n in loop.order if n in fresh and isinstance(n, Gather)]
         bases |= {gather: self.memory(gather.value) for gather in gathers}
         indices = {node: self.word("index", node, "ptr") for node in (*gathers, *scatters)}
-        size = self.word("size", loop.plate)
-        left = lanes.splat(self.function.emit(f"sitofp i64 {size} to double"))
-        left = lanes.arithmetic(
-            "sub", left, lanes.join([self.scalar.constant(i) for i in range(width)])
+        size, label, i = (
+            self.word("size", loop.plate),
+            self.function.name()[1:],
+            self.function.name(),
         )
+        totals = {r: self.function.name() for r in loop.reductions if isinstance(r, Sum)}
 
-        label, i, remaining = name()[1:], name(), name()
-        totals = [name() for _ in sums]
         self.write(f"br label %{label}\n{label}:")
         self.write(f"{i} = phi i64 [0, %{self.block}], [{i}.next, %{label}]")
-        for carried, start in [
-            (remaining, left),
-            *((total, "zeroinitializer") for total in totals),
-        ]:
-            self.write(
-                f"{carried} = phi {lanes.real} [{start}, %{self.block}], [{carried}.next, %{label}]"
-            )
+        for total in totals.values():
+            sources = f"[zeroinitializer, %{self.block}], [{total}.next, %{label}]"
+            self.write(f"{total} = phi {lanes.real} {sources}")
         for node in loop.order:
             if isinstance(node, Call) and node in fresh:
                 values[node] = lanes.apply(node.op, [values[arg] for arg in node.args])
             elif isinstance(node, Gather) and node in fresh and isinstance(node.index, Runs):
-                place, real = self.run_at(bases[node], indices[node], i, width)
+                place, real = self.run_at(bases[node], indices[node], i, along)
                 values[node] = lanes.select(real, self.load(lanes.real, place), 0.0)
             elif node in fresh:
-                places = self.places(bases[node], indices[node], i, width)
-                values[node] = lanes.join([self.load("double", place) for place in places])
+                places = self.places(node, bases[node], indices[node], i)
+                values[node] = along.join([self.load(self.element, place) for place in places])
             elif node.plate:
-                values[node] = self.load(lanes.real, self.at(bases[node], i))
+                values[node] = self.read(node, bases[node], i, lanes)
 
         def masked(node: Expr) -> str:  # The last vector may run past the plate's end.
             if width == 1:
                 return values[node]
-            return lanes.select(lanes.compare("ogt", remaining, 0.0), values[node], 0.0)
+            left = along.emit(f"sitofp i64 {along.emit(f'sub i64 {size}, {i}')} to double")
+            steps = ", ".join(f"double {lane}.0" for lane in range(width))
+            return lanes.select(
+                lanes.compare("ogt", along.splat(left), f"<{steps}>"), values[node], 0.0
+            )
 
         for node, buffer in writes:
             self.store(lanes.real, masked(node), self.at(buffer, i))
         for scatter, buffer in scatters.items():
             if isinstance(scatter.index, Runs):
-                place, real = self.run_at(buffer, indices[scatter], i, width)
-                added = lanes.select(real, values[scatter.value], 0.0)
-                total = self.function.emit(
-                    f"fadd {lanes.real} {self.load(lanes.real, place)}, {added}"
-                )
-                self.store(lanes.real, total, place)
+                place, real = self.run_at(buffer, indices[scatter], i, along)
+                self.add(lanes.real, lanes.select(real, values[scatter.value], 0.0), place)
                 continue
-            places = self.places(buffer, indices[scatter], i, width)
-            for place, value in zip(places, lanes.split(values[scatter.value]), strict=True):
-                total = self.function.emit(f"fadd double {self.load('double', place)}, {value}")
-                self.store("double", total, place)
-        for reduction, total in zip(sums, totals, strict=True):
+            places = self.places(scatter, buffer, indices[scatter], i)
+            for place, value in zip(places, along.split(values[scatter.value]), strict=True):
+                self.add(self.element, value, place)
+        for reduction, total in totals.items():
             self.write(f"{total}.next = fadd {lanes.real} {total}, {masked(reduction.value)}")
-        self.write(f"{remaining}.next = fsub {lanes.real} {remaining}, {lanes.constant(width)}")
         self.write(f"{i}.next = add i64 {i}, {width}")
-        more = self.function.emit(f"icmp slt i64 {i}.next, {size}")
-        self.block = f"{label}.end"
+        more, self.block = emit(f"icmp slt i64 {i}.next, {size}"), f"{label}.end"
         self.write(f"br i1 {more}, label %{label}, label %{self.block}\n{self.block}:")
-        for reduction, total in zip(sums, totals, strict=True):
-            parts = lanes.split(f"{total}.next")
-            self.scalars[reduction] = reduce(
-                lambda a, b: self.scalar.arithmetic("add", a, b), parts
-            )
+        for reduction, total in totals.items():
+            self.scalars[reduction] = along.total(f"{total}.next")
 
 
+@lru_cache(maxsize=32)
 def emit(
     density: Expr,
-    dense: Sequence[Param],
-    others: Sequence[Param],
-    widths: Mapping[str | None, int],
-    results: Mapping[Param, Expr] | None = None,
+    dense: tuple[Param, ...],
+    others: tuple[Param, ...],
+    form: Form,
+    results: tuple[tuple[Param, Expr], ...] | None = None,
 ) -> Module:
     """@density takes the whitened `dense` parameters, then the `others` as they are.
 
@@ -345,11 +322,10 @@ def emit(
     """
     (density,) = differentiable([density])
     if results is None:
-        params = [*dense, *others]
-        results = dict(zip(params, gradient(density, params), strict=True))
-    params = list(results)
-    outputs = expand([density, *results.values()], lambda n: n.varies and n.op not in PRIMITIVES)
-    out = _Emitter(widths, [None, *params])
+        results = tuple(zip((*dense, *others), gradient(density, [*dense, *others]), strict=True))
+    params, outputs = [place for place, _ in results], [density, *(x for _, x in results)]
+    outputs = _by_reciprocals(expand(outputs, lambda n: n.varies and n.op not in PRIMITIVES))
+    out = _Emitter(form, [None, *params])
     # Chains share the table and have small stacks, so each call takes its scratch from the heap.
     out.write(f"%heap = call ptr @malloc(i64 {out.word('bytes')})")
     out.write("%failed = icmp eq ptr %heap, null\nbr i1 %failed, label %fail, label %begin")
@@ -375,12 +351,11 @@ def emit(
     for param in params[len(dense) :]:
         to = out.at("%gradient", out.word("start", param))
         out.move(to, out.scratch("gradient", param), out.word("size", param.plate))
-    finite = out.scalar.compare(
-        "one", out.scalar.apply("abs", [out.load("double", "%logp")]), float("inf")
-    )
+    single = Lanes(out.function, 1)
+    finite = single.compare("one", single.apply("abs", [out.load("double", "%logp")]), math.inf)
     out.write(f"call void @free(ptr %heap)\n%code = select i1 {finite}, i64 0, i64 {_NOT_FINITE}")
     arguments = "i64 %dim, ptr %x, ptr %gradient, ptr %logp, ptr noalias %table"
     hurry = " optnone noinline" if len(out.scalars) > _MANY_SCALARS else ""
     head = f"define i64 @density({arguments}) nounwind{hurry} {{"
-    lines = [_SUPPORT, *out.function.declarations, head, *out.function.lines, "ret i64 %code\n}"]
-    return Module("\n".join(lines), tuple(out.slots))
+    lines = [_DECLARATIONS, *out.function.declarations, head, *out.function.lines]
+    return Module("\n".join([*lines, "ret i64 %code\n}"]), tuple(out.slots))

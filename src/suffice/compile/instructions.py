@@ -112,6 +112,13 @@ class Lanes:
             vector = self.emit(f"insertelement {self.real} {vector}, double {scalar}, i32 {i}")
         return vector if self.width > 1 else scalars[0]
 
+    def total(self, vector: str) -> str:
+        if self.width == 1:
+            return vector
+        name = f"llvm.vector.reduce.fadd.v{self.width}f64"
+        self.function.declarations[f"declare double @{name}(double, {self.real})"] = None
+        return self.emit(f"call reassoc double @{name}(double -0.0, {self.real} {vector})")
+
     def arithmetic(self, op: str, a: str | float, b: str | float) -> str:
         return self.emit(
             f"{_INSTRUCTIONS[op]} contract {self.real} {self._operand(a)}, {self._operand(b)}"

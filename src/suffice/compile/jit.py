@@ -27,6 +27,11 @@ class Processor:
         """Doubles in a vector. Two registers' worth hides the latency of exp and log."""
         return 8 if "+avx" in self.features else 4
 
+    @property
+    def depth(self) -> int:
+        """The points that a kernel takes at one time, where it has many."""
+        return 16 if "+avx512f" in self.features else self.width
+
     def machine(self) -> Any:
         target = llvm.Target.from_triple(self.triple)
         return target.create_target_machine(self.name, self.features, opt=1, jit=True)

@@ -2,23 +2,32 @@
 
 import ctypes
 from collections.abc import Sequence
-from functools import lru_cache
+from ctypes import c_int64, c_void_p
+from dataclasses import replace
+from functools import cache
 from itertools import accumulate
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from suffice.compile import jit, runs
-from suffice.compile.emission import PANEL, Module, Slot, emit
+from suffice.compile.emission import Form, Slot, emit
 from suffice.compile.series import series_address
+from suffice.compile.support import PANEL, support_address
 from suffice.expr.arrays import Array, Bindings
 from suffice.expr.nodes import ZERO, Call, Dot, Expr, Gather, Param, Scatter
 from suffice.expr.operations import OPERATIONS
 
-SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_uint64, *[ctypes.c_void_p] * 4)
+# A kernel that is called "often" repays the packing of its data. One for "many points" has a depth.
+type Use = Literal["once", "often", "many points"]
+
+_EACH_ROW = ctypes.CFUNCTYPE(c_int64, c_void_p, *[c_int64] * 3, *[c_void_p] * 3, c_int64, c_void_p)
 
 _SMALL_PLATE = 24  # Up to this size a plain loop runs as fast, and compiles faster.
 _LANE_COPIES_UP_TO = 512  # Levels for which each lane gets its own sums, to break their chain.
+_AT_ONCE = 2**26  # Values read, between chances to be interrupted.
+_LONG = 16_384  # From here a plate leaves the cache, and a loop waits for its bytes.
+_NARROW_TYPES = {"uint16": "i16", "int8": "i8", "float32": "float"}
 _VECTOR = 8  # Buffers are padded to the widest vector, with room for the position past the end.
 
 
@@ -49,15 +58,13 @@ def _callback(op: str, arity: int, errors: list[BaseException]) -> Any:
     return ctypes.CFUNCTYPE(None, ctypes.c_int64, *[ctypes.c_void_p] * (arity + 1))(run)
 
 
-@lru_cache(maxsize=32)
-def module_for(
-    density: Expr,
-    dense: tuple[Param, ...],
-    others: tuple[Param, ...],
-    widths: tuple[tuple[str | None, int], ...],
-    results: tuple[tuple[Param, Expr], ...] | None,
-) -> Module:
-    return emit(density, dense, others, dict(widths), dict(results) if results else None)
+def _narrowest(values: Array) -> Array:
+    """The same numbers in fewer bytes, if they allow it."""
+    with np.errstate(all="ignore"):
+        for kind in (np.uint16,) if values.dtype == np.int32 else (np.int8, np.float32):
+            if all(np.array_equal(x.astype(kind), x) for x in (values[:64], values)):
+                return values.astype(kind)
+    return values
 
 
 class Kernel:
@@ -75,34 +82,61 @@ class Kernel:
         bindings: Bindings,
         processor: jit.Processor | None = None,
         results: tuple[tuple[Param, Expr], ...] | None = None,
+        use: Use = "often",
     ) -> None:
         self._processor = processor = processor or jit.host()
         self._bindings, sizes = bindings, bindings.sizes
+        self._depth = processor.depth if use == "many points" else 1
         small = -1 if results else _SMALL_PLATE  # A function is bound to parts of every size.
-        self._widths = {p: processor.width if p and n > small else 1 for p, n in sizes.items()}
-        widths = tuple(self._widths.items())
+        wide = processor.width if self._depth == 1 else 1
+        self._widths = {p: wide if p and n > small else 1 for p, n in sizes.items()}
+        form = Form(tuple(self._widths.items()), self._depth)
         with jit.compiling:
-            module = module_for(density, tuple(dense), tuple(others), widths, results)
+            module = emit(density, tuple(dense), tuple(others), form, results)
+        self._held = self._arrays(module.slots, narrow=use == "often")
+        kinds = {slot: _NARROW_TYPES.get(x.dtype.name) for slot, x in self._held.items()}
+        form = replace(form, narrow=tuple((slot, kind) for slot, kind in kinds.items() if kind))
+        with jit.compiling:
+            module = emit(density, tuple(dense), tuple(others), form, results)
             self._engine = jit.load(module.text, processor)
         self.address: int = self._engine.get_function_address("density")
-        self.copy_address: int = self._engine.get_function_address("copy_draw")
-        self._call = SIGNATURE(self.address)
+        self.copy_address: int = support_address("copy_draw", processor)
+        self._each_row = _EACH_ROW(support_address("each_row", processor))
         self._slots = module.slots
         self._lay_out(dense, others, [place for place, _ in results or ()])
-        self._index_arrays: dict[tuple[Expr, int, int], Array] = {}
         self._callbacks: list[Any] = []
         self._errors: list[BaseException] = []
-        self._held: dict[Slot, Array] = {}
-        data = [node for kind, node in module.slots if kind == "data" and isinstance(node, Expr)]
-        for node, values in zip(data, bindings.evaluate_all(data), strict=True):
-            # The last vector may read past the end, unless the values fill it.
-            whole = not len(values) % _VECTOR and values.flags.c_contiguous
-            self._held["data", node] = (
-                values if whole else np.concatenate([values, np.zeros(_VECTOR)])
-            )
         self.table = np.array([self._word(slot) for slot in module.slots], dtype=np.int64)
-        self.table[module.slots.index(("bytes", None))] = 8 * (self._used + 2 * PANEL)
+        self.table[module.slots.index(("bytes", None))] = 8 * self._depth * (self._used + 2 * PANEL)
         self.whiten(np.zeros(self.dense), np.eye(self.dense))
+        self._table_address = self.table.ctypes.data
+        # How many values one call reads, as a measure of its cost. Scratch is read many times.
+        self.reads = 3 * self._used + sum(values.size for values in self._held.values())
+
+    def _arrays(self, slots: Sequence[Slot], narrow: bool) -> dict[Slot, Array]:
+        """The data and the indices."""
+
+        def stored(values: Array) -> Array:
+            return _narrowest(values) if narrow and len(values) > _LONG else values
+
+        held: dict[Slot, Array] = {}
+        data = [node for kind, node in slots if kind == "data" and isinstance(node, Expr)]
+        for node, values in zip(data, self._bindings.evaluate_all(data), strict=True):
+            if len(values) % self._widths[node.plate]:  # The last vector reads past the end.
+                values = np.concatenate([values, np.zeros(_VECTOR)])
+            held["data", node] = stored(np.ascontiguousarray(values, dtype=float))
+        indices = cache(lambda *key: stored(self._indices(*key)))
+        for slot in slots:
+            match slot:
+                case "index", Gather(index=runs.Runs() as index) | Scatter(
+                    index=runs.Runs() as index
+                ):
+                    held[slot] = self._bindings.arrays[index]
+                case "index", Gather(value, index):
+                    held[slot] = indices(index, value.plate, 1)
+                case "index", Scatter(_, index, into) as scatter:
+                    held[slot] = indices(index, into, self._copies(scatter))
+        return held
 
     def _lay_out(
         self, dense: Sequence[Param], others: Sequence[Param], results: Sequence[Param]
@@ -149,28 +183,21 @@ class Kernel:
         plain = not isinstance(scatter.index, runs.Runs)
         return self._widths[scatter.index.plate] if worth and plain else 1
 
-    def _indices(self, node: Gather | Scatter) -> Array:
-        if isinstance(node.index, runs.Runs):
-            return self._bindings.arrays[node.index]
-        size = self._bindings.sizes[node.value.plate if isinstance(node, Gather) else node.into]
-        copies = self._copies(node) if isinstance(node, Scatter) else 1
-        if (key := (node.index, size, copies)) not in self._index_arrays:
-            values = self._bindings.evaluate(node.index)
-            if not 0 <= values.min() <= values.max() <= size:
-                raise IndexError("an index lies outside its plate")
-            indices = np.full(_padded(len(values)), size, dtype=np.int32)
-            indices[: len(values)] = values
+    def _indices(self, index: Expr, plate: str | None, copies: int) -> Array:
+        values, size = self._bindings.evaluate(index), self._bindings.sizes[plate]
+        if not 0 <= values.min() <= values.max() <= size:
+            raise IndexError("an index lies outside its plate")
+        indices = np.full(_padded(len(values)), size, dtype=np.int32)
+        indices[: len(values)] = values
+        if copies > 1:
             indices.reshape(-1, copies)[:] += np.arange(copies, dtype=np.int32) * _padded(size)
-            self._index_arrays[key] = indices
-        return self._index_arrays[key]
+        return indices
 
     def _word(self, slot: Slot) -> int:
         sizes = self._bindings.sizes
         match slot:
             case "size", str() | None as plate:
                 return sizes[plate]
-            case "index", Gather() | Scatter() as node:
-                self._held[slot] = self._indices(node)
             case "matrix", Dot(matrix, transposed=transposed):
                 weights = self._bindings.arrays[matrix]
                 self._held[slot] = _panels(weights.T if transposed else weights)
@@ -189,14 +216,11 @@ class Kernel:
             case "series", tuple(ops) if series := OPERATIONS[ops[0]].series:
                 orders = tuple(OPERATIONS[op].order for op in ops)
                 return series_address(series, orders, self._processor)
+            case "support", str(name):
+                return support_address(name, self._processor, self._depth)
             case "whitened gradient", _:
                 return self._reserve(_padded(self.dense, PANEL))
         return self._held[slot].ctypes.data if slot in self._held else self._words.get(slot, 0)
-
-    @property
-    def reads(self) -> int:
-        """How many values one call reads, as a measure of its cost. Scratch is read many times."""
-        return 3 * self._used + sum(values.size for values in self._held.values())
 
     def whiten(self, centre: Array, matrix: Array) -> None:
         self.centre, self.matrix = centre, matrix
@@ -208,15 +232,19 @@ class Kernel:
 
     def run(self, points: Array) -> tuple[Array, Array]:
         """The value and the gradient at each row of `points`, finite or not."""
-        points = np.ascontiguousarray(points, dtype=float).reshape(-1, self.dim)
-        values, gradients = np.empty(len(points)), np.empty((len(points), self.written))
-        x, gradient, value = points.ctypes.data, gradients.ctypes.data, values.ctypes.data
-        table, step, stride = self.table.ctypes.data, 8 * self.dim, 8 * self.written
-        for i in range(len(points)):
-            if self._call(self.dim, x + i * step, gradient + i * stride, value + 8 * i, table) < 0:
+        points, depth = np.reshape(points, (-1, self.dim)), self._depth
+        if spare := -(count := len(points)) % depth:
+            points = np.pad(points, [(0, spare), (0, 0)], "edge")
+        points = np.ascontiguousarray(points.reshape(-1, depth, self.dim).mT, dtype=float)
+        values, found = np.empty((len(points), depth)), np.empty((len(points), self.written, depth))
+        step = _AT_ONCE // (self.reads * depth) + 1
+        for start in range(0, len(points), step):
+            sizes = min(step, len(points) - start), self.dim * depth, self.written * depth
+            places = (x[start:].ctypes.data for x in (points, found, values))
+            if self._each_row(self.address, *sizes, *places, depth, self._table_address) < 0:
                 raise MemoryError("there is no room for the kernel's scratch space")
         self.raise_errors()
-        return values, gradients
+        return values.ravel()[:count], found.mT.reshape(values.size, self.written)[:count]
 
     def raise_errors(self) -> None:
         """Whoever calls the C function must ask, since it reports a callback's failure as NaN."""
@@ -238,15 +266,16 @@ class Function:
         inputs: Sequence[Param],
         results: Sequence[tuple[Expr, str | None]],
         bindings: Bindings,
+        use: Use = "once",
     ) -> None:
         placed = tuple(
             (Param(f"result #{k}", result.plate or plate), result)
             for k, (result, plate) in enumerate(results)
         )
-        if laid := runs.laid_out(bindings):
+        if use != "many points" and (laid := runs.laid_out(bindings)):
             places, values = zip(*placed, strict=True)
             placed = tuple(zip(places, runs.through_runs(values, laid), strict=True))
-        self._kernel = Kernel(ZERO, [], inputs, bindings, results=placed)
+        self._kernel = Kernel(ZERO, [], inputs, bindings, results=placed, use=use)
 
     def __call__(self, *parts: Array) -> Array:
         """The results side by side, for each row of the inputs side by side.
@@ -262,13 +291,3 @@ class Function:
         assert end == self._kernel.dim
         results = self._kernel.run(points)[1]
         return results if rows else np.asarray(results[0])
-
-
-def evaluate_natively(
-    results: Sequence[Expr],
-    params: Sequence[Param],
-    bindings: Bindings,
-    points: Array,
-    plate: str | None = None,
-) -> Array:
-    return Function(params, [(result, plate) for result in results], bindings)(points)

@@ -21,7 +21,8 @@ _LONGEST = 48
 
 @dataclass(frozen=True, eq=False)
 class Runs(Data):
-    """Each cell's run. A filler has that of its lane less 2³¹, and belongs to none."""
+    """Each cell's run, in one word for each vector: its first lane's run, and then a bit for each
+    lane that is no filler."""
 
 
 def _nodes(index: Data) -> tuple[Runs, Data]:
@@ -47,7 +48,7 @@ def lay_out(index: Data, counts: Array, bindings: Bindings) -> tuple[Array, Arra
     own = (LANES * vectors[:, None] + np.arange(LANES)).ravel()
     runs, of_runs = _nodes(index)
     bindings.sizes |= {index.plate: len(own), of_runs.plate: len(levels)}
-    bindings.arrays[runs] = (own - fillers * 2**31).astype(np.int32)
+    bindings.arrays[runs] = own[::LANES] << LANES | np.packbits(~fillers, bitorder="little")
     bindings.arrays[of_runs] = levels
     bindings.arrays[index] = np.where(fillers, len(counts), levels.take(own))
     return np.where(fillers, 0, (starts.take(vectors, axis=0) + steps).ravel()), fillers

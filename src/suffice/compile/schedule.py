@@ -95,6 +95,6 @@ def _assign(loops: list[Loop], outputs: list[Expr]) -> None:
         loop.stores = [node for node in dict.fromkeys(loop.stores) if node not in home]
         loop.order = walk(sinks, lambda n: n in home or not inline(n))
         for node in loop.order:
-            if elementwise(node) and home.setdefault(node, loop) is not loop and node.plate:
-                stores = home[node].stores
-                stores += [node] if node not in stores else []
+            is_handed_on = elementwise(node) and home.setdefault(node, loop) is not loop
+            if is_handed_on and node.plate and node not in home[node].stores:
+                home[node].stores.append(node)

@@ -231,11 +231,13 @@ def expand(roots: Iterable[Expr], wanted: Callable[[Call], bool]) -> list[Expr]:
         if pending := [n for n in ((opened,) if opened else node.args) if n not in done]:
             stack.extend(pending)
             continue
-        done[node] = done[opened] if opened else _same(node, tuple(done[a] for a in node.args))
+        done[node] = (
+            done[opened] if opened else unsimplified(node, tuple(done[a] for a in node.args))
+        )
         stack.pop()
     return [done[root] for root in roots]
 
 
-def _same(node: Expr, args: tuple[Expr, ...]) -> Expr:
-    # Simplifying here could bring back an operation that has just been expanded.
+def unsimplified(node: Expr, args: tuple[Expr, ...]) -> Expr:
+    """As `rebuild`, which could bring back an operation that has just been expanded."""
     return Call(node.op, args) if isinstance(node, Call) else rebuild(node, args)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from suffice.compile.kernel import Function
+from suffice.compile.kernel import Function, Use
 from suffice.expr.arrays import Array, Bindings
 from suffice.groups.conditional import Conditional, Routine
 
@@ -31,14 +31,15 @@ class Placed:
 class Bound:
     """A conditional over the levels of some bindings. Its routines compile when first called."""
 
-    def __init__(self, conditional: Conditional, bindings: Bindings) -> None:
-        self.conditional, self.bindings = conditional, bindings
+    def __init__(self, conditional: Conditional, bindings: Bindings, use: Use = "once") -> None:
+        self.conditional, self.bindings, self._use = conditional, bindings, use
         self.shape = len(conditional.nodes), bindings.sizes[conditional.plate]
         self._functions: dict[int, Function] = {}
 
     def __call__(self, routine: Routine, *parts: Array) -> Array:
         if id(routine) not in self._functions:
-            self._functions[id(routine)] = Function(routine.inputs, routine.results, self.bindings)
+            made = Function(routine.inputs, routine.results, self.bindings, self._use)
+            self._functions[id(routine)] = made
         return self._functions[id(routine)](*parts)
 
     def unsettled(self) -> Anchors:

@@ -22,7 +22,7 @@ from suffice.compile.kernel import Function
 from suffice.expr import functions as f
 from suffice.expr.arrays import Array, Bindings
 from suffice.expr.derivatives import differentiable, gradient
-from suffice.expr.nodes import Data, Dot, Expr, Gather, Param, Scatter, Sum, params_of
+from suffice.expr.nodes import Data, Dot, Expr, Gather, Param, Scatter, Sum, const, params_of
 from suffice.expr.rewrites import transform
 from suffice.groups.anchors import Bound
 from suffice.groups.conditional import Conditional, Spread
@@ -32,8 +32,29 @@ from suffice.groups.tables import Table, is_gaussian, parents, tables_of
 from suffice.inference.posterior import Posterior
 
 _SWEEPS = 3  # That find how crossed groupings share a response.
+_FEW_COLUMNS = 8
 _NUDGE = 1e-4
 _AT_ONCE = 2**22  # Values.
+
+
+class _Matrix:
+    """Levels × some of the moves, times those. A few columns join the loop over the levels."""
+
+    def __init__(self, columns: Sequence[int], away: Param, plate: str, bindings: Bindings) -> None:
+        self._columns, self._bindings = list(columns), bindings
+        if len(columns) > _FEW_COLUMNS:
+            self._nodes, own = [bindings.data(())], bindings.plate("moves", len(columns))
+            chosen = Gather(away, bindings.data(columns, own))
+            self.product: Expr = Dot(self._nodes[0], chosen, own, plate, False)
+        else:
+            self._nodes = [bindings.data((), plate) for _ in columns]
+            pairs = zip(self._nodes, columns, strict=True)
+            self.product = f.add_all(node * Gather(away, const(k)) for node, k in pairs)
+
+    def bind(self, by_move: Array) -> None:
+        own = by_move[self._columns]
+        arrays = [own.T] if len(own) > _FEW_COLUMNS else own
+        self._bindings.arrays |= zip(self._nodes, arrays, strict=True)
 
 
 class Blocks:
@@ -62,7 +83,9 @@ class Blocks:
         ends = accumulate((a * b for a, b in self.shapes), initial=self.dim)
         self.spans = [slice(*pair) for pair in pairwise(ends)]
         self._nest()
-        self.bound = [Bound(self._conditional(k), self._in_runs(k)) for k in range(len(groupings))]
+        self.bound = [
+            Bound(self._conditional(k), self._in_runs(k), "often") for k in range(len(groupings))
+        ]
         self.bindings = self.bound[-1].bindings.copy()
         self.anchors = [own.unsettled() for own in self.bound]
         self._write_move(posterior.log_prior + rest)
@@ -152,30 +175,25 @@ class Blocks:
         self.shifts = sum(len(g.nodes) for g in groupings) * (len(groupings) > 1)
         plate = bindings.plate("moves", self.dim + self.shifts)
         away, moved, standard = Param("away", plate), dict[Expr, Expr](), list[Expr]()
-        self._matrices: list[tuple[Data, Data]] = []
+        self._matrices: list[tuple[_Matrix, _Matrix]] = []
         held, volume = list[Param](), list[Expr]()
-        for own in (bound.conditional for bound in self.bound):
-            matrices = [(bindings.data(()), bindings.data(())) for _ in own.nodes]
+        owners = [k for k, g in enumerate(groupings) for _ in g.nodes][: self.shifts]
+        for k, own in enumerate(bound.conditional for bound in self.bound):
+            shifts = [
+                self.dim + s for s, j in enumerate(owners) if j == k or (k, j) in self._parents
+            ]
+            g, v = (
+                [_Matrix(columns, away, own.plate, bindings) for _ in own.nodes]
+                for columns in (range(self.dim), shifts)
+            )
             pulls, spread = own.vector("pull"), Spread(own.grouping.factor, own.curvature)
-            responses, shifts = (
-                [Dot(pair[side], away, plate, own.plate, False) for pair in matrices]
-                for side in (0, 1)
-            )
-            centre = spread.transposed_times([b + g for b, g in zip(pulls, responses, strict=True)])
-            shifted = (
-                [x + v for x, v in zip(own.nodes, shifts, strict=True)]
-                if self.shifts
-                else own.nodes
-            )
-            moved |= zip(
-                own.nodes,
-                spread.times([m + x for m, x in zip(centre, shifted, strict=True)]),
-                strict=True,
-            )
+            centre = spread.transposed_times([b + m.product for b, m in zip(pulls, g, strict=True)])
+            inside = [c + x + m.product for c, x, m in zip(centre, own.nodes, v, strict=True)]
+            moved |= zip(own.nodes, spread.times(inside), strict=True)
             standard += [x - m for x, m in zip(spread.solve(own.nodes), centre, strict=True)]
             volume.append(Sum(spread.log_volume, own.plate))
             held += [*own.held, *pulls]
-            self._matrices += matrices
+            self._matrices += zip(g, v, strict=True)
         joint = f.add_all(map(self._total, self._tables))
         joint += f.add_all(Sum(g.log_prior, g.plate) for g in groupings)
         (joint,) = transform([self._by_w(joint)], moved.get)
@@ -261,12 +279,13 @@ class Blocks:
                 -1, span.stop - span.start
             )
             held += [anchors.curvature.ravel(), pulls.ravel()]
-        for run, (response, shifted) in zip(runs, self._matrices, strict=True):
-            self.bindings.arrays[response] = np.pad(responses[:, run].T, [(0, 0), (0, self.shifts)])
-            self.bindings.arrays[shifted] = np.pad(shifts[:, run].T, [(0, 0), (self.dim, 0)])
+        by_move = np.r_[responses, shifts]
+        for run, matrices in zip(runs, self._matrices, strict=True):
+            for one in matrices:
+                one.bind(by_move[:, run])
         self._held = np.concatenate([self.carried, *held])
         self._standardise, self._move = (
-            Function(self._inputs, r, self.bindings) for r in self._results
+            Function(self._inputs, r, self.bindings, "often") for r in self._results
         )
         return state
 

@@ -20,9 +20,7 @@ class Target(Protocol):
     address: int  # Of the C function (dim, x, gradient, &logp, table).
     copy_address: int  # Of a C function (dim, dim, x, out, table) that copies x.
     table: Array
-
-    @property
-    def reads(self) -> int: ...
+    reads: int  # Values, in one call.
 
     def __call__(self, points: Array) -> tuple[Array, Array]: ...
 

@@ -1,8 +1,6 @@
 """Check a run, and say in plain words what went wrong and what to do about it."""
 
-import math
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,9 +8,7 @@ import numpy as np
 from suffice.errors import counted, listing
 from suffice.expr.arrays import Array
 from suffice.inference.convergence import COLUMNS, TOLERATED_DIVERGENCES, diagnose, to_check
-from suffice.threads import cores
 
-_CHUNK = 2**16  # Draws at one time, few enough to stay in the cache.
 _R_HAT = 1.01
 _ESS = 400
 _PARETO_K = 0.7
@@ -45,13 +41,7 @@ def check_chains(
 ) -> Diagnostics:
     chains, draws, count = values.shape
     table, checked = np.full((count, len(COLUMNS)), np.nan), to_check(per_level)
-    chunks = np.array_split(checked, math.ceil(len(checked) * min(chains * draws / _CHUNK, 1)))
-
-    def diagnosed(chunk: Array) -> Array:
-        return diagnose(np.ascontiguousarray(values[:, :, chunk].transpose(2, 0, 1)))
-
-    with ThreadPoolExecutor(cores()) as pool:
-        table[checked] = np.concatenate(list(pool.map(diagnosed, chunks)))
+    table[checked] = diagnose(values, checked)
     ess, r_hat = np.fmin(table[:, 1], table[:, 2]), table[:, 3]
     diverged = int(np.sum(stats.get("diverging", 0)))
     divergences = f"; {counted(diverged, 'divergence')}" if "diverging" in stats else ""

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from suffice.collapsing.keys import in_sql, spellable
 from suffice.collapsing.query import Lookup, Query, numbers
 from suffice.collapsing.row_model import NotApplicable
-from suffice.compile.kernel import evaluate_natively
+from suffice.compile.kernel import Function
 from suffice.engines.engine import changed
 from suffice.engines.source import Source
 from suffice.engines.stream import stream
@@ -145,8 +145,9 @@ class Passes:
         binning, *summands = frame.opened([work.binning, *work.by_cell, *work.overall])
         read = walk([binning, *summands, *work.sampled])
         inputs = [node for node in read if node in frame.every_input]
-        results: list[Expr] = [Scatter(s, _CELL, _CELLS) for s in summands[: len(work.by_cell)]]
-        results += [Sum(s, ROWS) for s in summands[len(work.by_cell) :]]
+        sums: list[Expr] = [Scatter(s, _CELL, _CELLS) for s in summands[: len(work.by_cell)]]
+        sums += [Sum(s, ROWS) for s in summands[len(work.by_cell) :]]
+        results = [(total, None) for total in sums]
         nodes = [coordinate.node for coordinate in frame.coordinates]
         x = np.array([np.concatenate([point[node] for node in nodes]) for point in points])
 
@@ -163,7 +164,7 @@ class Passes:
             return (
                 cells,
                 np.bincount(ids, minlength=len(cells)),
-                evaluate_natively(results, nodes, bindings, x),
+                Function(nodes, results, bindings, "many points" if len(x) > 1 else "once")(x),
                 self._over_sample(work.sampled, rows, points[0]),
             )
 
@@ -172,12 +173,12 @@ class Passes:
         sampled = np.zeros(len(work.sampled))
 
         batches = stream(self.source.engine, self._query(inputs), _BATCH)
-        for cells, tally, sums, of_sample in in_parallel(reduce, batches):
+        for cells, tally, summed, of_sample in in_parallel(reduce, batches):
             counts[cells] += tally
             sampled += of_sample
-            own = sums[:, : -len(work.overall)]
+            own = summed[:, : -len(work.overall)]
             by_cell[:, :, cells] += own.reshape(*by_cell.shape[:2], len(cells))
-            overall += sums[:, -len(work.overall) :]
+            overall += summed[:, -len(work.overall) :]
         found = np.flatnonzero(counts)
         return Totals(
             found // work.bins,

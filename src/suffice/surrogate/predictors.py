@@ -183,7 +183,7 @@ class Predictors:
         bins = [np.digitize(x, np.quantile(x[:: len(x) // _SAMPLED + 1], shares)) for x in curved]
         return [*bins, *(values for node, values in self.inputs.items() if node in chosen)]
 
-    def _among(self, start: int, stop: int, bindings: Bindings) -> Expr:
+    def among(self, start: int, stop: int, bindings: Bindings) -> Expr:
         plate = bindings.plate("columns", stop - start)
         return Gather(self.node, bindings.data(np.arange(start, stop), plate))
 
@@ -192,7 +192,7 @@ class Predictors:
         if matrix.shape[1] == 1:
             return ZERO
         start = self.slots[slot].span.start
-        slopes = self._among(start + 1, start + matrix.shape[1], bindings)
+        slopes = self.among(start + 1, start + matrix.shape[1], bindings)
         return Dot(bindings.data(matrix[:, 1:]), slopes, str(slopes.plate), plate, False)
 
     def effects(self, slot: int, bindings: Bindings) -> list[Expr]:
@@ -200,7 +200,7 @@ class Predictors:
         matrix, found = self.slots[slot].matrix, []
         end = self.slots[slot].span.start + 1 + len(matrix.numeric)
         for block in matrix.indexed:
-            own = self._among(end, end := end + block.width, bindings)
+            own = self.among(end, end := end + block.width, bindings)
             if block.coding is not None:
                 levels = bindings.plate("levels", block.levels)
                 own = Dot(bindings.data(block.coding), own, str(own.plate), levels, False)
