@@ -72,6 +72,7 @@ class Layout:
         self.codes = codes = CellCodes(lambda factor: values.exact(factor.value))
         self.levels = Levels(self.model.plates, lambda axis: codes.of_axis(axis)[0])
         self.bindings = Bindings()
+        self.likelihood: Expr | None = None  # Once its data are bound, which must not be twice.
         for plate in self.model.plates.values():
             self.bindings.sizes[plate.name] = self.levels.size(plate)
         self._check_sizes()

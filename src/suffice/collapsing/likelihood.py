@@ -143,7 +143,9 @@ def class_log_weights(layout: Layout, mixture: GroupMixture) -> list[Expr]:
 
 def log_likelihood(layout: Layout) -> Expr:
     """With every constant. Its data and plates are added to the layout's bindings."""
-    total = _Builder(layout).observed(layout.model.observations, None)
-    for mixture in layout.model.mixtures:
-        total += Sum(f.logsumexp(class_log_weights(layout, mixture)), mixture.plate)
-    return total
+    if layout.likelihood is None:
+        total = _Builder(layout).observed(layout.model.observations, None)
+        for mixture in layout.model.mixtures:
+            total += Sum(f.logsumexp(class_log_weights(layout, mixture)), mixture.plate)
+        layout.likelihood = total
+    return layout.likelihood

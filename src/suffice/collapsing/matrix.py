@@ -20,6 +20,7 @@ _CHUNK = 32_000
 _LEAST_CHUNK, _MOST_VALUES = 4_000, 2_000_000
 _TILE = 60_000  # Values, few enough to stay in it.
 _FEW_GROUPS, _FEW_COLUMNS = 24, 3
+_LARGE, _HARMLESS = 100, 1e-3  # Rows of a square matrix, and posterior sds.
 _WEAK = 1e-7  # Of an eigenvalue of the scaled cross-products, below which it has few digits left.
 
 
@@ -154,6 +155,18 @@ def inverse_cholesky(products: Array, weakest: float) -> Array | None:
     upper, failed = dpotrf(products)
     inverse = None if failed else np.asarray(dtrtri(upper)[0])
     return inverse if inverse is not None and np.sum(inverse**2) * weakest < 1 else None
+
+
+def rounded(matrix: Array, harm: Callable[[Array], float]) -> Array:
+    """A large one in single precision, which a kernel reads in half the time, if that is harmless.
+
+    `harm` takes the change, and gives its effect on a posterior in sds.
+    """
+    if len(matrix) < _LARGE:
+        return matrix
+    with np.errstate(over="ignore"):
+        single = matrix.astype(np.float32).astype(float)
+    return single if np.isfinite(single).all() and harm(single - matrix) < _HARMLESS else matrix
 
 
 def chunk_rows(size: int, width: int, numeric: int) -> int:

@@ -147,9 +147,9 @@ class _Emitter:
         """The position past a plate's end reads 0."""
         self.store(self.element, "zeroinitializer", self.at(buffer, self.word("size", plate)))
 
-    def product(self, out: str, matrix: str, vector: str, rows: str, columns: str) -> None:
-        arguments = f"ptr {out}, ptr {matrix}, ptr {vector}, i64 {rows}, i64 {columns}"
-        self.write(f"call void {self.word('support', 'product', 'ptr')}({arguments})")
+    def product(self, out: str, matrix: str, vector: str) -> None:
+        function = self.load("ptr", self.at(matrix, "5", "ptr"))
+        self.write(f"call void {function}(ptr {out}, ptr {matrix}, ptr {vector})")
 
     def places(self, node: Expr, base: str, indices: str, start: str) -> list[str]:
         """Those that a gather reads, or a scatter adds to."""
@@ -209,8 +209,7 @@ class _Emitter:
         for node, buffers in inputs.items():
             out, rows = self.memory(node), self.word("size", node.plate)
             if isinstance(node, Dot):
-                matrix = self.word("matrix", node, "ptr")
-                self.product(out, matrix, buffers[0], rows, self.word("size", node.over))
+                self.product(out, self.word("matrix", node, "ptr"), buffers[0])
             elif isinstance(node, Call):
                 ops = tuple(own.op for own in batches[node] if isinstance(own, Call))
                 slot: Slot = ("series", ops) if OPERATIONS[node.op].series else ("callback", node)
@@ -333,7 +332,7 @@ def emit(
     out.write("%below = sub i64 0, %address\n%gap = and i64 %below, 63")
     out.write("%scratch = getelementptr i8, ptr %heap, i64 %gap")
     count, extent = out.word("dense"), out.word("dense extent")
-    out.product("%scratch", out.word("whitening", None, "ptr"), "%x", extent, count)
+    out.product("%scratch", out.word("whitening", None, "ptr"), "%x")
     out.move(out.scratch("dense gradient"), None, extent)
     for param in others:
         out.move(
@@ -344,9 +343,7 @@ def emit(
     for loop in schedule(list(zip(outputs, [None, *(p.plate for p in params)], strict=True))):
         out.run(loop, outputs, computed)
     whitened = out.scratch("whitened gradient")
-    out.product(
-        whitened, out.word("transpose", None, "ptr"), out.scratch("dense gradient"), count, extent
-    )
+    out.product(whitened, out.word("transpose", None, "ptr"), out.scratch("dense gradient"))
     out.move("%gradient", whitened, count)
     for param in params[len(dense) :]:
         to = out.at("%gradient", out.word("start", param))

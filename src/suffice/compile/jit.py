@@ -69,3 +69,15 @@ def load(text: str, processor: Processor) -> Any:
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(text), processor.machine())
     engine.finalize_object()
     return engine
+
+
+@cache
+def _kept(text: str, processor: Processor) -> Any:
+    return load(text, processor)
+
+
+@cache
+def lasting(text: str, name: str, processor: Processor) -> int:
+    """The address of a function that kernels share, which lasts as long as the process."""
+    with compiling:
+        return int(_kept(text, processor).get_function_address(name))

@@ -12,8 +12,9 @@ import numpy as np
 
 from suffice.compile import jit, runs
 from suffice.compile.emission import Form, Slot, emit
+from suffice.compile.products import PANEL, Panels, is_exact
 from suffice.compile.series import series_address
-from suffice.compile.support import PANEL, support_address
+from suffice.compile.support import ROUTINES
 from suffice.expr.arrays import Array, Bindings
 from suffice.expr.nodes import ZERO, Call, Dot, Expr, Gather, Param, Scatter
 from suffice.expr.operations import OPERATIONS
@@ -35,14 +36,6 @@ def _padded(size: int, unit: int = _VECTOR) -> int:
     return (size // unit + 1) * unit
 
 
-def _panels(matrix: Array, added: Array | None = None) -> Array:
-    rows, columns = matrix.shape
-    full = np.zeros((_padded(rows, PANEL), columns + 1))
-    full[:rows, :columns] = matrix
-    full[:rows, columns] = 0 if added is None else added
-    return np.ascontiguousarray(full.reshape(-1, PANEL, columns + 1).transpose(0, 2, 1))
-
-
 def _callback(op: str, arity: int, errors: list[BaseException]) -> Any:
     """A C function (size, out, *arguments). It cannot raise, so it keeps its errors for later."""
     evaluate = OPERATIONS[op].evaluate
@@ -60,10 +53,9 @@ def _callback(op: str, arity: int, errors: list[BaseException]) -> Any:
 
 def _narrowest(values: Array) -> Array:
     """The same numbers in fewer bytes, if they allow it."""
-    with np.errstate(all="ignore"):
-        for kind in (np.uint16,) if values.dtype == np.int32 else (np.int8, np.float32):
-            if all(np.array_equal(x.astype(kind), x) for x in (values[:64], values)):
-                return values.astype(kind)
+    for kind in (np.uint16,) if values.dtype == np.int32 else (np.int8, np.float32):
+        if is_exact(values[:64], kind) and is_exact(values, kind):
+            return values.astype(kind)
     return values
 
 
@@ -100,10 +92,11 @@ class Kernel:
             module = emit(density, tuple(dense), tuple(others), form, results)
             self._engine = jit.load(module.text, processor)
         self.address: int = self._engine.get_function_address("density")
-        self.copy_address: int = support_address("copy_draw", processor)
-        self._each_row = _EACH_ROW(support_address("each_row", processor))
+        self.copy_address: int = jit.lasting(ROUTINES, "copy_draw", processor)
+        self._each_row = _EACH_ROW(jit.lasting(ROUTINES, "each_row", processor))
         self._slots = module.slots
         self._lay_out(dense, others, [place for place, _ in results or ()])
+        self._matrices: dict[Slot, Panels] = {}
         self._callbacks: list[Any] = []
         self._errors: list[BaseException] = []
         self.table = np.array([self._word(slot) for slot in module.slots], dtype=np.int64)
@@ -111,7 +104,9 @@ class Kernel:
         self.whiten(np.zeros(self.dense), np.eye(self.dense))
         self._table_address = self.table.ctypes.data
         # How many values one call reads, as a measure of its cost. Scratch is read many times.
-        self.reads = 3 * self._used + sum(values.size for values in self._held.values())
+        self.reads = 3 * self._used + sum(
+            x.size for x in (*self._held.values(), *self._matrices.values())
+        )
 
     def _arrays(self, slots: Sequence[Slot], narrow: bool) -> dict[Slot, Array]:
         """The data and the indices."""
@@ -193,6 +188,10 @@ class Kernel:
             indices.reshape(-1, copies)[:] += np.arange(copies, dtype=np.int32) * _padded(size)
         return indices
 
+    def _panels(self, slot: Slot, matrix: Array, added: Array | None = None) -> int:
+        self._matrices[slot] = Panels(matrix, self._processor, self._depth, added)
+        return self._matrices[slot].words.ctypes.data
+
     def _word(self, slot: Slot) -> int:
         sizes = self._bindings.sizes
         match slot:
@@ -200,7 +199,7 @@ class Kernel:
                 return sizes[plate]
             case "matrix", Dot(matrix, transposed=transposed):
                 weights = self._bindings.arrays[matrix]
-                self._held[slot] = _panels(weights.T if transposed else weights)
+                return self._panels(slot, weights.T if transposed else weights)
             case "stride", Scatter(into=into):
                 return _padded(sizes[into])
             case "length" | "buffer" as kind, Scatter(into=into) as scatter:
@@ -217,7 +216,7 @@ class Kernel:
                 orders = tuple(OPERATIONS[op].order for op in ops)
                 return series_address(series, orders, self._processor)
             case "support", str(name):
-                return support_address(name, self._processor, self._depth)
+                return jit.lasting(ROUTINES, name, self._processor)
             case "whitened gradient", _:
                 return self._reserve(_padded(self.dense, PANEL))
         return self._held[slot].ctypes.data if slot in self._held else self._words.get(slot, 0)
@@ -226,9 +225,8 @@ class Kernel:
         self.centre, self.matrix = centre, matrix
         spread, shift = np.zeros((self._extent, self.dense)), np.zeros(self._extent)
         spread[self._rows], shift[self._rows] = matrix, centre
-        for name, panels in ("whitening", _panels(spread, shift)), ("transpose", _panels(spread.T)):
-            self._held[name, None] = panels
-            self.table[self._slots.index((name, None))] = panels.ctypes.data
+        for name, *own in ("whitening", spread, shift), ("transpose", spread.T):
+            self.table[self._slots.index((name, None))] = self._panels((name, None), *own)
 
     def run(self, points: Array) -> tuple[Array, Array]:
         """The value and the gradient at each row of `points`, finite or not."""

@@ -6,7 +6,6 @@ It packs the rows that need a sum into full vectors, so the others cost only a c
 import ctypes
 from collections.abc import Sequence
 from functools import cache
-from typing import Any
 
 import numpy as np
 
@@ -59,6 +58,7 @@ def _computed(lanes: Lanes, roots: Sequence[Expr], known: dict[Expr, str]) -> li
     return [known[root] for root in roots]
 
 
+@cache
 def _module(series: Series, orders: tuple[Order, ...], width: int) -> str:
     loop, function = summation(series, orders), Function()
     start, following, results = (
@@ -109,15 +109,9 @@ def _module(series: Series, orders: tuple[Order, ...], width: int) -> str:
     return "\n".join([memset, *function.declarations, head, *function.lines, "br label %next\n}"])
 
 
-@cache
-def _engine(series: Series, orders: tuple[Order, ...], processor: jit.Processor) -> Any:
-    return jit.load(_module(series, orders, processor.width), processor)
-
-
 def series_address(series: Series, orders: tuple[Order, ...], processor: jit.Processor) -> int:
     """Of a C function (size, *results, *arguments), which lasts as long as the process."""
-    with jit.compiling:
-        return int(_engine(series, orders, processor).get_function_address("series"))
+    return jit.lasting(_module(series, orders, processor.width), "series", processor)
 
 
 def summed_natively(series: Series, order: Order, args: list[Array]) -> Array:

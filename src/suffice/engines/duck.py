@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 from hashlib import sha256
@@ -21,7 +21,7 @@ from suffice.engines.session import identifier, interruptibly, reading, session
 from suffice.engines.sql import UTF8_IN_HEX, Printer, Sql, table_named, verbatim
 from suffice.engines.tables import Table, in_memory
 from suffice.errors import DataError, SufficeError
-from suffice.expr.nodes import ROWS, Data
+from suffice.expr.nodes import ROWS, Data, Expr
 from suffice.model.schema import UNKNOWN_ZONE, Column
 from suffice.threads import in_parallel
 
@@ -165,20 +165,38 @@ class InMemory(InArrow):
     def arrow(self, spelling: Mapping[str, str]) -> pa.Table:
         return self._table.arrow(spelling)
 
-    def execute(self, query: Query) -> pa.Table:
+    def _plain(self, query: Query, exprs: Sequence[Expr]) -> dict[int, pa.ChunkedArray]:
         """Where every row is wanted, a column of numbers need not go through DuckDB and back."""
         limit = None if (query.limit or 0) > (self.size or 0) else query.limit
-        every_row = replace(query, keys=(), sums=(), limit=limit) == Query(grouped=False)
-        plain = {
-            k: self._table.column(key.name)
-            for k, key in enumerate(query.keys if every_row else ())
-            if isinstance(key, Data) and self._table.column(key.name).type == pa.float64()
-            if key.kind == "real"
+        if replace(query, keys=(), sums=(), limit=limit) != Query(grouped=False):
+            return {}
+        self.arrow({name: name for name in query.columns()})  # They must be equally long.
+        columns = {
+            k: self._table.column(x.name)
+            for k, x in enumerate(exprs)
+            if isinstance(x, Data) and x.kind == "real"
         }
+        return {k: column for k, column in columns.items() if column.type == pa.float64()}
+
+    def stream(self, query: Query) -> Iterator[pa.RecordBatch]:
+        if len(plain := self._plain(query, query.sums)) < 2:
+            yield from super().stream(query)
+            return
+        plain.popitem()  # DuckDB needs one to count the rows by.
+        rest = tuple(x for k, x in enumerate(query.sums) if k not in plain)
+        names, done = result_schema(query).names, 0
+        for batch in super().stream(replace(query, sums=rest)):
+            columns = batch.columns
+            for k, column in plain.items():
+                columns.insert(len(query.keys) + 1 + k, column.slice(done, len(batch)))
+            done += len(batch)
+            yield from pa.table(columns, names=names).to_batches()
+
+    def execute(self, query: Query) -> pa.Table:
+        plain = self._plain(query, query.keys)
         if len(plain) < 2:
             return super().execute(query)
         plain.popitem()  # DuckDB needs one to count the rows by.
-        self.arrow({name: name for name in query.columns()})  # They must be equally long.
         rest = tuple(key for k, key in enumerate(query.keys) if k not in plain)
         columns = super().execute(replace(query, keys=rest)).columns
         for place, column in zip(plain, in_parallel(_as_key, plain.values()), strict=True):

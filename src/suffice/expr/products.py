@@ -57,6 +57,10 @@ def with_sums(
         terms, rest = [], []
         for addend in addends(node, shared):
             match addend:
+                case Call("mul", (Call("neg", (k,)), column)) if (
+                    not k.plate and column.plate and not column.varies
+                ):
+                    terms.append((k, -column))  # So that the scalars can be one vector.
                 case Call("mul", (k, column)) if column.plate and not (k.plate or column.varies):
                     terms.append((k, column))
                 case _:

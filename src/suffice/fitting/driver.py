@@ -23,12 +23,11 @@ from suffice.fitting import costs
 from suffice.fitting.outlook import MANY_LEVELS, MOST_RICH, Outlook
 from suffice.fitting.smoothness import with_bases_checked
 from suffice.inference.binding import bind
-from suffice.inference.convergence import is_short
 from suffice.inference.posterior import Posterior
 from suffice.inference.run import Run, Sampled, require_method, run
 from suffice.inference.settings import Settings
 from suffice.inference.stages import Stages
-from suffice.memory import release_unused
+from suffice.memory import MANY_ROWS, release_unused, reusing_memory
 from suffice.model.model import Spec
 from suffice.scanning.reduction import Collapsed, Planner, collapse, lay_over, scan_cells
 from suffice.surrogate.certificate import MOST_DEVIATION, MOST_ERROR, Certificate
@@ -42,7 +41,7 @@ from suffice.surrogate.surrogate import Surrogate
 from suffice.threads import one_thread
 
 MANY_CELLS = 100_000  # Past here, a surrogate is always tried.
-_FEW_CELLS, _HELD_BY_THE_MILLION = 1_000, 2_000_000
+_FEW_CELLS = 1_000
 _RESAMPLED = (
     "No surrogate could be certified, so the draws of one were resampled by the exact likelihood "
     "of all the rows."
@@ -86,8 +85,7 @@ def over_cells(collapsed: Collapsed, settings: Settings, clock: Stages) -> Outco
                 affordable = (
                     method == "auto" and costs.by_levels(len(layout.cells)) < costs.PATIENCE
                 )
-                blocked = found.settings.method == "blocked"
-                if affordable and blocked and is_short(found.values, found.per_level):
+                if affordable and found.settings.method == "blocked" and not found.converged:
                     raise NotApplicable("updating them in blocks mixed too slowly")
                 return Outcome(collapsed, found, None, certificate)
             except NotApplicable as error:
@@ -243,7 +241,8 @@ def _fit(
 def fit_data(
     spec: Spec, data: object, where: str | None, strategy: Any, settings: Settings, clock: Stages
 ) -> Outcome:
-    outcome = _fit(spec, data, where, strategy, settings, clock)
-    if len(outcome.collapsed.layout.cells) > _HELD_BY_THE_MILLION:
+    with reusing_memory():
+        outcome = _fit(spec, data, where, strategy, settings, clock)
+    if len(outcome.collapsed.layout.cells) > MANY_ROWS:
         release_unused()
     return replace(outcome, run=with_bases_checked(outcome.run, outcome.collapsed.layout))

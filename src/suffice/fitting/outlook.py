@@ -17,6 +17,7 @@ from suffice.expr.nodes import Expr, Gather, walk
 from suffice.fitting import costs
 from suffice.model.schema import Learnt
 from suffice.scanning.reduction import Planner, prepare
+from suffice.surrogate.strata import ROWS_IN_A_STRATUM
 
 QUICK_CELLS = 10_000  # Up to here, sampling takes no longer than a surrogate's passes would.
 MANY_LEVELS = 200  # From here, a grouping is integrated out or updated as a block.
@@ -47,6 +48,12 @@ class Outlook:
         """The cells that the first rows make."""
         query = Query(tuple(keys), (), self.source.where, head=rows, limit=limit)
         return self.source.engine.run(query)
+
+    def _kinds(self, keys: Sequence[Expr]) -> float:
+        """Among K equally likely cells, n rows would repeat about n² / 2K times."""
+        seen = min(self.source.engine.size or _SHORT_HEAD, _SHORT_HEAD)
+        repeats = seen - len(self._head(keys[:_FEW_TERMS], seen))
+        return seen**2 / (2 * repeats) if repeats else math.inf
 
     @cached_property
     def quick_cells(self) -> int:
@@ -98,6 +105,8 @@ class Outlook:
         if shaped and (size or 0) <= MAX_CELLS:  # Strata cannot pool the rows by their residuals.
             return False
         count = len(terms) + sum(_BASIS_COLUMNS for c in model.unfitted if c.subject in terms)
+        if size and self._kinds(keys) > min(size, max(size / 2, 2 * _SHORT_HEAD)):
+            return False
         head = self._head(keys)
         levels = {
             key: len(column.unique()) for key, column in zip(keys, head.columns, strict=False)
@@ -113,7 +122,7 @@ class Outlook:
         seen = int(numbers(head["n"]).sum())
         rows = size or (seen if seen < _HEAD else 10 * _HEAD)
         strata = len(head) * (rows / max(seen, 1) if len(head) > seen / 4 else 1)
-        if strata > rows / 6:
+        if strata > rows / ROWS_IN_A_STRATUM:
             return False
         if rows * (count + len(keys) + 4) > _MOST_HELD and strata < rows / 100:
             return True
@@ -125,12 +134,8 @@ class Outlook:
         """The rows themselves, where so few are alike that grouping them would only take time."""
         plan, size = self.plan("exact"), self.source.engine.size
         if size is not None and size <= MAX_CELLS:
-            keys = [key.column for key in plan.keys][:_FEW_TERMS]
-            seen = min(size, _SHORT_HEAD)
-            repeats = seen - len(self._head(keys, seen))
-            # Among K equally likely cells, so many rows would repeat about seen² / 2K times.
-            few_alike = 2 * repeats * size < seen**2 or (size < _FEW_ROWS and repeats < seen / 2)
-            if plan.moments or few_alike:
+            kinds = self._kinds([key.column for key in plan.keys])
+            if plan.moments or kinds > (min(size, _SHORT_HEAD) if size < _FEW_ROWS else size):
                 return "rows"
         return "counts" if plan.moments else "exact"
 

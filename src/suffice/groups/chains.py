@@ -90,12 +90,14 @@ class Chains:
             values[k, turn.start : turn.stop] = self._natural(exprs, states)
 
         self._in_turns(draws, 1, work, 0, draws)
-        while thinning < _MOST_THINNING and is_short(values, run.per_level):
+        while (short := is_short(values, run.per_level)) and thinning < _MOST_THINNING:
             thinning, kept = 2 * thinning, thin_out([values, *stats.values()])
             self._in_turns(draws - kept, thinning, work, kept, draws)
         thinned = f", keeping 1 in {thinning} of {thinning * draws:,}" if thinning > 1 else ""
         lengths = f"{counted(len(self.chains), 'chain')} of {warmup:,} + {draws:,}{thinned}"
-        return replace(run, description=f"{name}: {lengths}, seed {settings.seed}.")
+        return replace(
+            run, description=f"{name}: {lengths}, seed {settings.seed}.", converged=not short
+        )
 
 
 def _room(shape: tuple[int, int, int]) -> Array:

@@ -19,6 +19,7 @@ from suffice.threads import cores, in_parallel, product
 type Hessian = Callable[[Array], tuple[Array, Array]]  # With the gradient before it.
 
 MANY = 150  # Parameters, past which a curvature costs as much as a whole climb.
+_WEAKEST = 1e-10  # An eigenvalue of correlations below this has few digits left.
 _LEAST_MASS = 0.01
 DIFFERENCE = 0.05  # In posterior sds.
 _MOST_STRETCH = 100.0  # How far one step may widen a direction that shows no curvature.
@@ -101,6 +102,17 @@ def whiten(curvature: Array) -> tuple[Array, Array]:
     return scales[:, None] * root, values
 
 
+def _by_hessian(hessian: Array, guess: Array) -> tuple[Array, Array]:
+    """As `whiten`. Only a curvature that is weak or negative somewhere needs the guess."""
+    scales = 1 / np.sqrt(-hessian.diagonal())
+    if np.isfinite(scales).all():
+        root = inverse_cholesky(hessian * -scales * scales[:, None], _WEAKEST)
+        if root is not None:
+            return scales[:, None] * root, np.ones(len(root))
+    root, signs = whiten(np.nan_to_num(-product(guess.T, product(hessian, guess))))
+    return product(guess, root), signs
+
+
 def _line_search(
     density: Density, point: Array, value: float, step: Array, slope: float
 ) -> tuple[Array, float, Array] | None:
@@ -135,25 +147,26 @@ def newton(
         with np.errstate(all="ignore"):
             if len(point) > MANY and (turn or known is None):
                 (value,), (gradient,) = density(point := ascend(density, point, matrix))
-            root, signs = whiten(
-                curvature_at(density, point, gradient, matrix)
-                if known is None
-                else np.nan_to_num(-product(matrix.T, product(known(point)[1], matrix)))
-            )
-            matrix = product(matrix, root)
+            if known is None:
+                root, signs = whiten(curvature_at(density, point, gradient, matrix))
+                matrix, settled = (
+                    product(matrix, root),
+                    np.abs(np.log((root**2).sum(0))).max() < 0.5,
+                )
+            else:
+                (matrix, signs), settled = _by_hessian(known(point)[1], matrix), True
             step = gradient @ matrix
             gain = float(step @ step)
             if not (np.isfinite(matrix).all() and np.isfinite(gain)):
                 break
-            stretches = np.log((root**2).sum(axis=0))
-            settled = known is not None or bool(np.abs(stretches).max() < 0.5)
             if gain < 1e-4 and settled and signs[0] > 0:
                 return Mode(point + matrix @ step, finished(matrix), value + gain / 2)
             if signs[0] < 0 and gain < 1:
                 step[0] += np.copysign(1, step[0])
             moved = _line_search(density, point, value, matrix @ step, gain)
+        if moved is None or moved[1] - value < 1e-7:
+            stalls += 1
         # With many parameters each turn is dear, and so small a gain moves none of them far.
-        stalls += 1 if moved is None or moved[1] - value < 1e-7 else 0
         if len(point) > MANY and (moved is None or moved[1] - value < 0.01) and signs[0] > 0:
             stalls += 3
         if stalls > 6:  # Rounding, a kink or the support's edge: this is as near as can be had.

@@ -1,12 +1,13 @@
 """A posterior over unconstrained parameters."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from suffice.expr.arrays import Array, Bindings
 from suffice.expr.nodes import Expr, Param, params_of
+from suffice.expr.rewrites import substitute, transform
 from suffice.expr.triangles import Triangle
 from suffice.model.sites import Variable
 
@@ -74,6 +75,25 @@ class Posterior:
     def spreads(self) -> set[Param]:
         """The unknowns that set the scales of the effects."""
         return set(params_of(*(x for e in self.effects for row in e.factor for x in row)))
+
+    def holding(self, values: Mapping[Expr, Expr]) -> "Posterior":
+        """Given these values of some unknowns, or of all the effects."""
+        likelihood, prior, *natural = transform(
+            [self.log_likelihood, self.log_prior, *self.natural.values()], values.get
+        )
+        outer = self.outer
+        return replace(
+            self,
+            log_likelihood=likelihood,
+            log_prior=prior,
+            natural=dict(zip(self.natural, natural, strict=True)),
+            unknowns=tuple(u for u in self.unknowns if u.node not in values),
+            effects=tuple(e for e in self.effects if e.nodes[0] not in values),
+            outer=outer and replace(outer, coordinates=substitute(outer.coordinates, values)),
+        )
+
+    def at_start(self, unknowns: Iterable[Unknown]) -> dict[Expr, Expr]:
+        return {u.node: self.bindings.data(u.start, u.node.plate) for u in unknowns}
 
     def start(self) -> dict[Expr, Array]:
         starts: dict[Expr, Array] = {unknown.node: unknown.start for unknown in self.unknowns}

@@ -267,6 +267,7 @@ class Sampled:
         kernel, settings = self.geometry.kernel, self.settings
         if dear := kernel.dense > _WIDE and kernel.reads < 2.5 * kernel.dense**2:
             self.geometry = with_low_rank(self.geometry)
+        self.geometry.round_whitening()
         turned = _turn(self.geometry, settings, rng, self._clock)
         if not (turned or dear):
             self.geometry = with_low_rank(self.geometry)

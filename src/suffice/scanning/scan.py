@@ -24,14 +24,13 @@ from suffice.expr import functions as f
 from suffice.expr.arrays import Array
 from suffice.expr.nodes import ONE, TRUE, Expr, columns_of
 from suffice.expr.text import show
-from suffice.memory import release_unused
+from suffice.memory import MANY_ROWS, release_unused
 from suffice.model.model import RowCheck
 from suffice.model.schema import Schema
 from suffice.scanning.products import Centring, rows_query, sum_products
 from suffice.threads import in_parallel
 
 _HEAD = 65_536  # Rows looked at beforehand, to choose between ways of asking the same thing.
-_MANY_ROWS = 2_000_000
 _CENTRING_HEAD = 1_000
 _FEW_TERMS, _FEW_BY_KEYS = 8, 12  # With keys, BLAS needs the rows sorted.
 _MOST_TERMS_IN_SQL = 50  # Postgres allows 1,664 columns.
@@ -117,8 +116,9 @@ def read_pass(plan: Plan, table: pa.Table, products: Array | None = None) -> Pas
     }
     many, own = len(table) > _HEAD, table.columns[: len(plan.keys)]
     keys = in_parallel(canonical, own) if many else map(canonical, own)
-    if plan.strategy == "rows" and len(table) > _MANY_ROWS:
+    if plan.strategy == "rows" and len(table) > MANY_ROWS:
         keys = map(narrow, keys)
+        kept = np.broadcast_to(1, len(kept)) if kept.max() == 1 else kept
     return Pass(
         dict(zip((key.name for key in plan.keys), keys, strict=True)),
         kept,
@@ -331,7 +331,7 @@ def scan(plan: Plan, source: Source, most: int | None = None) -> Cells:
         if query.grouped and query.sums and not plan.moments:
             query = replace(query, distinct_first=_repeats_itself(query, source.engine))
         found = read_pass(plan, _run_within_limit(plan, query, source.engine, most))
-    if len(found.counts) > _MANY_ROWS:
+    if len(found.counts) > MANY_ROWS:
         release_unused()
     _require_sound(plan, found, source)
     moments = moments_about(plan, found, centres)

@@ -11,11 +11,12 @@ from suffice.compile.kernel import Function
 from suffice.expr import functions as f
 from suffice.expr.arrays import Array, Bindings
 from suffice.expr.derivatives import differentiable, gradient
-from suffice.expr.nodes import ROWS, Data, Dot, Expr, Gather, Sum, const
+from suffice.expr.nodes import ROWS, ZERO, Data, Dot, Expr, Gather, Sum, const, params_of
 from suffice.expr.rewrites import transform
 from suffice.expr.separation import without_constants
 from suffice.surrogate.parts import Part, each_part
 from suffice.surrogate.predictors import Predictors
+from suffice.surrogate.shapes import interpolated, split_shapes
 
 _FEW_COLUMNS = 16  # More are one product, before the loop over the rows.
 
@@ -46,7 +47,10 @@ class AtDraws:
                 parts.append(Gather(effects, _data("index", k, j)) * numeric)
             self._etas[slot.node] = f.add_all(parts)
         self._density = without_constants(predictors.density)
-        self._total = Sum(transform([self._density], self._etas.get)[0], ROWS)
+        self._shapes = [slot for slot in self._slots if slot.matrix.width == 1]
+
+    def _total(self, density: Expr) -> Expr:
+        return Sum(transform([density], self._etas.get)[0], ROWS)
 
     def _function(self, part: Part, results: Results, known: dict[Expr, Array]) -> Function:
         """From draws × coordinates to draws × the results, end to end."""
@@ -68,11 +72,19 @@ class AtDraws:
 
     def values(self, draws: Array) -> Array:
         """Less one constant."""
-        return self._summed([(self._total, None)], draws)[:, 0]
+        rest, own = split_shapes(self._density, [slot.node for slot in self._shapes])
+        values = self._summed([(self._total(rest), None)], draws)[:, 0]
+        if own is ZERO:
+            return values
+        shapes, read = np.zeros_like(draws), params_of(own)
+        places = [slot.span.start for slot in self._shapes if slot.node in read]
+        shapes[:, places] = draws[:, places]
+        total = [(self._total(own), None)]
+        return values + interpolated(lambda x: self._summed(total, x)[:, 0], shapes)
 
     def gradients(self, draws: Array) -> Array:
         x = self._predictors.node
-        return self._summed([(gradient(self._total, [x])[0], x.plate)], draws)
+        return self._summed([(gradient(self._total(self._density), [x])[0], x.plate)], draws)
 
     def probe(self, centre: Array, steps: Array) -> tuple[Array, Array, Array]:
         """At centre + each step, and then at centre - each: their values, their mean gradient, and

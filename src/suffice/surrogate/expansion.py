@@ -51,6 +51,7 @@ class Expansion(ABC):
     exact: float = 0.0  # The log-likelihood at the point.
     constant: float = 0.0  # What its rows leave unexplained of that.
     ceiling: float = 1e300  # Always there, so that the search and the sampler share a kernel.
+    is_damped: bool = False
     is_finest: bool = False  # Trying again would give no better one.
 
     @abstractmethod

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from suffice.collapsing.codes import combine
+from suffice.collapsing.matrix import rounded
 from suffice.collapsing.row_model import NotApplicable
 from suffice.expr.arrays import Array, Bindings
 from suffice.expr.derivatives import differentiable, gradient
@@ -257,4 +258,6 @@ class HeldCells:
             )
         # To resample by few rows costs less than to sample many coefficients again.
         few = len(centre) > MANY and len(self.layout.cells) < _FEW_FOR_EACH * len(centre)
+        quadratic = rounded(made.quadratic, lambda gap: np.vecdot(steps @ gap, steps).std())
+        made = replace(made, quadratic=quadratic)
         return replace(made.capped(probes), is_finest=few or least > _GOOD * MOST_ERROR)

@@ -46,7 +46,6 @@ class Keyless(Expansion):
     averaging: Array
     linear: Array  # What its rows leave unexplained of those.
     quadratic: Array
-    is_damped: bool = False
 
     def of_rows(self, bindings: Bindings) -> Expr:
         x = self.predictors.node

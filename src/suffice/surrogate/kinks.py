@@ -19,6 +19,7 @@ from suffice.expr import functions as f
 from suffice.expr.arrays import Array
 from suffice.expr.nodes import Expr, walk
 from suffice.expr.rewrites import substitute, transform
+from suffice.inference.geometry.whitening import without_kink
 from suffice.surrogate.expansion import LADDER, Expansion, Fineness, Point
 from suffice.surrogate.held import HeldCells
 from suffice.surrogate.keyless import Keyless
@@ -54,8 +55,8 @@ class Kinked(HeldCells):
             own.density, own.residual = substitute(own.density, {f.absolute(residual): kink}), None
             return own
 
-        self._rounded = HeldCells(with_kink(f.sqrt(residual**2 + width**2)))
-        self._sampled = with_kink(f.call("kink", residual, width))
+        self._sampled = with_kink(kink := f.call("kink", residual, width))
+        self._rounded = HeldCells(with_kink(*transform([kink], without_kink)))
 
     def pilot(self, unimodal: bool) -> Expansion | None:
         return self._rounded.pilot(unimodal=False)

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from suffice.collapsing.matrix import Chunk, Indexed
+from suffice.collapsing.matrix import Chunk, Indexed, rounded
 from suffice.expr import functions as f
 from suffice.expr.arrays import Array, Bindings
 from suffice.expr.nodes import Expr, Gather, Sum
@@ -43,14 +43,39 @@ class Kept:
         return parts
 
 
-@dataclass(frozen=True, slots=True)
-class _Simplified:
-    """Of one factor, each pool keeps its main level, and has the table's mix of the rest."""
+@dataclass(frozen=True)
+class _Simplified(Chunk):
+    """Of each factor, a pool keeps its main level, and has a share of the table's mix of the rest.
 
-    main: Array
-    value: Array
-    mix: Array  # Over all the columns.
-    share: Array
+    Those shares are the last of the dense columns.
+    """
+
+    mixes: Array  # factors × the columns of all the factors
+
+    def _unfolded(self, x: Array) -> Array:
+        """From coefficients to those of the columns that are held."""
+        leading, levels = np.split(x, [len(self.dense) - len(self.mixes)], axis=-1)
+        return np.concatenate([leading, levels @ self.mixes.T, levels], axis=-1)
+
+    def _folded(self, sums: Array) -> Array:
+        """Its transpose."""
+        ends = [len(self.dense) - len(self.mixes), len(self.dense)]
+        leading, shares, levels = np.split(sums, ends, axis=-1)
+        return np.concatenate([leading, levels + shares @ self.mixes], axis=-1)
+
+    @cached_property
+    def _held(self) -> Chunk:
+        return Chunk(self.dense, self.indexed)
+
+    def times(self, coefficients: Array) -> Array:
+        return self._held.times(self._unfolded(coefficients))
+
+    def sums(self, values: Array) -> Array:
+        return self._folded(self._held.sums(values))
+
+    def cross(self, weights: Array, other: Chunk) -> Array:
+        assert isinstance(other, _Simplified)
+        return self._folded(other._folded(self._held.cross(weights, other._held)).T).T
 
 
 @dataclass(frozen=True)
@@ -81,7 +106,7 @@ class Pools:
         return np.asarray(own / (own.sum() or 1))
 
     @cached_property
-    def _scored(self) -> list[tuple[Array, list[_Simplified]]]:
+    def _scored(self) -> list[_Simplified]:
         return [
             _simplified(means, slot.matrix.factors, self.shares)
             for means, slot in zip(self.means, self.predictors.slots, strict=True)
@@ -89,36 +114,40 @@ class Pools:
 
     @property
     def part(self) -> Part:
-        return Part(self.predictors, [Chunk(rows.T, ()) for rows, _ in self._scored], self.inputs)
+        return Part(self.predictors, self._scored, self.inputs)
 
     def times(self, slot: int, plate: str, bindings: Bindings) -> Expr:
         """A predictor, less its intercept."""
-        (matrix, blocks), own = self._scored[slot], self.predictors.slots[slot]
-        x, data, start = self.predictors.node, bindings.data, own.span.start
-        dense = matrix.shape[1] - sum(block.levels for block in own.matrix.factors) * bool(blocks)
-        parts = [self.predictors.dense_product(slot, matrix[:, :dense], plate, bindings)]
-        for block in blocks:
-            mix = np.pad(block.mix, (start, self.predictors.width - own.span.stop))
-            parts.append(data(block.value, plate) * Gather(x, data(start + block.main, plate)))
-            parts.append(data(block.share, plate) * Sum(data(mix, x.plate) * x, str(x.plate)))
+        rows, span = self._scored[slot], self.predictors.slots[slot].span
+        x, data = self.predictors.node, bindings.data
+        leading, shares = np.split(rows.dense, [len(rows.dense) - len(rows.mixes)])
+        parts = [self.predictors.dense_product(slot, leading.T, plate, bindings)]
+        start = span.start + len(leading)
+        mixes = np.pad(rows.mixes, [(0, 0), (start, self.predictors.width - span.stop)])
+        for block, share, mix in zip(rows.indexed, shares, mixes, strict=True):
+            main = Gather(x, data(start + block.index, plate))
+            parts.append(data(block.weighted(np.ones(len(self))), plate) * main)
+            parts.append(data(share, plate) * Sum(data(mix, x.plate) * x, str(x.plate)))
+            start += block.levels
         return f.add_all(parts)
 
 
-def _simplified(
-    means: Array, factors: Sequence[Indexed], shares: Array
-) -> tuple[Array, list[_Simplified]]:
-    matrix, blocks, pools = means.copy(), [], np.arange(len(means))
-    for span in _spans(means.shape[1], factors if means.size > _MOST_DENSE else ()):
-        main, mix = span.start + np.abs(means[:, span]).argmax(axis=1), np.zeros(means.shape[1])
-        mix[span] = shares @ np.abs(means[:, span])
+def _simplified(means: Array, factors: Sequence[Indexed], shares: Array) -> _Simplified:
+    width = means.shape[1]  # There are about as many pools, so the empty have the same form.
+    spans = _spans(width, factors if max(means.size, width**2) > _MOST_DENSE else ())
+    first = spans[0].start if spans else width
+    dense, blocks, mixes = list(means[:, :first].T), [], np.zeros((len(spans), width))
+    for span, mix in zip(spans, mixes, strict=True):
+        own = means[:, span]
+        main, mix[span] = np.abs(own).argmax(axis=1), shares @ np.abs(own)
         mix /= mix.sum() or 1
         # What the main level holds beyond its part of the mix.
-        total, part = means[:, span].sum(axis=1), np.minimum(mix[main], 0.999)
-        value = (means[pools, main] - total * part) / (1 - part)
-        matrix[:, span] = np.outer(total - value, mix[span])
-        matrix[pools, main] += value
-        blocks.append(_Simplified(main, value, mix, total - value))
-    return matrix, blocks
+        total, part = own.sum(axis=1), np.minimum(mix[span][main], 0.999)
+        value = (own[np.arange(len(own)), main] - total * part) / (1 - part)
+        blocks.append(Indexed(main, own.shape[1], value))
+        dense.append(total - value)
+    # The quadratic makes up for this rounding too, and a kernel reads half as much.
+    return _Simplified(rounded(np.array(dense), lambda _: 0), blocks, mixes[:, first:])
 
 
 def least_informed(groupings: Sequence[Array], curvature: Array) -> Array:

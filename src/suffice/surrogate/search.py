@@ -19,7 +19,9 @@ from suffice.surrogate.expansion import Expansion, Fineness, Method, Point
 _MOST_STEPS = 14
 _PROBES = 32
 _PILOT_ROWS = 20
-_SHARES = 1, 0.5, 0.2, 0
+_LARGE_FACTOR = 12
+_LENGTHS = 1, 2, 1.6, 1.3, 0.85, 0.7, 0.5, 0.35, 0.25, 0.15, 0.08, 0.03, 0.01, 3e-3, 1e-3, 1e-4
+_FAR = 20  # Times the posterior's own spread, in squared sds.
 
 
 class SearchFailed(NotApplicable):
@@ -65,21 +67,27 @@ class Search:
         self._floor = -np.inf  # Below this log-likelihood, the pilot has misled.
         if pilot := method.pilot(posterior.unimodal):
             with suppress(SearchFailed):  # So few rows may have no mode.
-                self._start_from(pilot, len(pilot.counts) < _PILOT_ROWS * sum(map(len, start)))
+                self._start_from(pilot, sum(map(len, start)))
                 each = float(pilot.at(self.point)) / pilot.counts.sum()
                 self._floor = (each - max(abs(each), 1)) * method.layout.cells.rows
         # From here on the surrogate holds only near its point, so no other mode is looked for.
-        self.posterior = replace(self.posterior, unimodal=True, whitening=None)
+        self.posterior = replace(posterior, resumed=self.posterior.resumed, unimodal=True)
 
-    def _start_from(self, pilot: Expansion, scant: bool) -> None:
-        """On `scant` rows for each coefficient, the only mode is a worse start than none."""
-        before = self.posterior
-        if scant and before.effects:
+    def _start_from(self, pilot: Expansion, width: int) -> None:
+        """With scant rows for each coefficient, large factors are left out. If the rows are scant
+        even so, the only mode is a worse start than none."""
+        before, most = self.posterior, len(pilot.counts) / _PILOT_ROWS
+        if width > most and before.effects:
             resumed = in_the_best_basin(with_likelihood(before, pilot), self.rng).resumed
             if resumed:
                 self.posterior = replace(before, resumed=resumed, unimodal=True)
                 self._move(pilot)
-        elif not self._move(pilot).rivals and scant:
+            return
+        for unknown in sorted(before.unknowns, key=lambda u: -len(u.start))[:-1]:
+            if width > most and len(unknown.start) > _LARGE_FACTOR:
+                self.posterior = self.posterior.holding(before.at_start([unknown]))
+                width -= len(unknown.start)
+        if not self._move(pilot).rivals and width > most:
             self.posterior, self.point, self.probes = before, self.safe, {}
 
     def _best(self, geometry: Geometry) -> Array:
@@ -119,16 +127,30 @@ class Search:
         self.posterior = replace(self.posterior, resumed=found, whitening=whitening)
         return geometry
 
+    def _along_the_step(self, before: Posterior) -> bool:
+        """Go to the best of many points on the line from the last safe one, unless that is here.
+
+        All of them take one pass, which is cheaper than an expansion's.
+        """
+        line = {n: x + np.outer(_LENGTHS, self.point[n] - x) for n, x in self.safe.items()}
+        values = self.method.values(line, "searched along a step")
+        best = np.argmax(np.nan_to_num(values, nan=-np.inf, posinf=-np.inf))
+        self.point = {node: x[best] for node, x in line.items()}
+        if best:
+            length, ends = _LENGTHS[best], self.posterior.start()
+            resumed = {n: x + length * (ends[n] - x) for n, x in before.start().items()}
+            self.posterior = replace(self.posterior, resumed=resumed, whitening=None)
+        return bool(best)
+
     def _expand(self, fineness: Fineness) -> Expansion:
         """What a pilot hardly determines, such as a spline's tail, can ruin the rows that it lacks.
         The search then starts on the way back to the model's own start."""
         expansion = self.method.expand(self.point, fineness, self.probes if self.settled else {})
         if self.settled or self.point is self.safe or not expansion.exact < self._floor:
             return expansion
-        line = {n: x + np.outer(_SHARES, self.point[n] - x) for n, x in self.safe.items()}
-        best = np.argmax(np.nan_to_num(self.method.values(line, "compared starts"), nan=-np.inf))
-        self.point, self._floor = {node: x[best] for node, x in line.items()}, -np.inf
-        return self.method.expand(self.point, fineness, {}) if best else expansion
+        self._floor = -np.inf
+        moved = self._along_the_step(replace(self.posterior, resumed={}))
+        return self.method.expand(self.point, fineness, {}) if moved else expansion
 
     def _follow(self, expansion: Expansion, wary: bool) -> Expansion:
         """Move to its mode, or else to that of a safer one. Return the one that led."""
@@ -149,15 +171,16 @@ class Search:
     def converge(self, fineness: Fineness) -> Expansion:
         """Newton's method on all the rows, with each surrogate as the local model.
 
-        `far` is the step's squared length in posterior sds. A step is halved if the exact
-        log-likelihood delivers under a quarter of the gain that the last surrogate promised. The
+        `far` is the step's squared length in posterior sds. A step has overshot if the exact
+        log-likelihood delivers under a quarter of the gain that the last surrogate promised. It is
+        then damped or halved, and long steps that are in doubt are searched along. The
         shortfall estimates the third derivative, cubic = 6 |exact - promised| / far^1.5, and
         expanding a step away from the mode errs by about cubic * far. The search ends when that is
         negligible, when the step is under one sd, or when steps within the posterior's own spread
         (far < dim) have stopped shrinking.
         """
         last: Expansion | None = None
-        far, before, wary = np.inf, self.posterior, False
+        far, before, wary, searched = np.inf, self.posterior, False, False
         dim = sum(x.size for x in self.posterior.start().values())
         for _ in range(_MOST_STEPS):
             expansion = self._expand(fineness)
@@ -165,17 +188,19 @@ class Search:
             promised = -np.inf if last is None else float(last.at(point))
             gain = 0.0 if last is None else promised - last.exact
             slack = max(0.75 * abs(gain), 1 + 0.05 * far)
-            if not (expansion.exact > promised - slack and np.isfinite(expansion.exact)):
-                # The step overshot, so take a safer one, or go back half way.
-                self.posterior = before
+            least = min(promised - slack, last.exact) if last and searched else promised - slack
+            if not (expansion.exact > least and np.isfinite(expansion.exact)):
+                self.posterior, wary = before, True
                 if last and last.can_be_damped:
                     self._move(last := last.damped(), rough=True)
-                    far, wary = last.distance(self.point), True
-                else:
+                    far = last.distance(self.point)
+                elif searched or far < _FAR * dim:
                     self.point = {node: (x + self.safe[node]) / 2 for node, x in point.items()}
+                if searched := not searched and far >= _FAR * dim:
+                    self._along_the_step(before)
                 continue
             before = self.posterior
-            guide = self._follow(expansion, wary and far > dim)
+            guide = self._follow(expansion, searched or (wary and far > dim))
             cubic = 6 * abs(expansion.exact - promised) / max(far, 1) ** 1.5 if last else np.inf
             cubic = max(cubic, self.method.layout.cells.rows**-0.5)
             previous, far = far, expansion.distance(self.point)
@@ -189,5 +214,9 @@ class Search:
                 if self.rough:
                     self._move(guide)
                 return self.method.finish(expansion, self.point, fineness, self.probes)
+            erred = abs(expansion.exact - promised) > 0.1 * abs(gain) if last else guide.is_damped
             last, self.safe, self.settled = guide, point, True
+            if searched := erred and far >= _FAR * dim:
+                self._along_the_step(before)
+                far = expansion.distance(self.point)
         raise SearchFailed("the search for the mode did not settle")

@@ -29,6 +29,8 @@ from suffice.surrogate.passes import Passes, Work
 
 type Pair = tuple[Coordinate, Coordinate]
 
+ROWS_IN_A_STRATUM = 6  # With fewer on average, strata would save nothing.
+
 
 @dataclass(frozen=True, kw_only=True)
 class ByStrata(Expansion):
@@ -206,7 +208,7 @@ def _each(points: Point) -> list[Point]:
 
 class Strata:
     def __init__(self, layout: Layout, source: Source) -> None:
-        if len(layout.cells) > max(layout.cells.rows / 6, 1):
+        if len(layout.cells) > max(layout.cells.rows / ROWS_IN_A_STRATUM, 1):
             raise NotApplicable("its factors alone leave nearly a cell for each row")
         for law, y in ((o.distribution, o.y) for o in layout.model.observations):
             if (z := law.residual(y)) and f.absolute(z) in walk([law.log_density(y)]):

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
+from suffice.collapsing.matrix import rounded
 from suffice.compile.kernel import Kernel
 from suffice.errors import DataError, listing
 from suffice.expr import functions as f
@@ -19,11 +20,12 @@ from suffice.expr.vectors import with_vectors
 from suffice.inference import mode
 from suffice.inference.geometry.chained import Chained
 from suffice.inference.posterior import Posterior, Unknown
+from suffice.threads import product
 
 _CHUNK = 2**20  # Values transformed at one time.
-_CHAINED, _SEARCHED_APART = 120, 400  # Parameters.
+_CHAINED = 120  # Parameters.
 _STARTS, _SEARCHED = (4, 16), 5 * 10**8  # The last is starts × parameters × values read.
-_STEPS, _LOCAL_STEPS = 200, 25
+_STEPS, _LOCAL_STEPS, _DEAR_STEPS = 200, 25, 8
 _NEARLY_NORMAL = 0.4  # The mean error of any one slope, whose own size is about 0.8.
 
 
@@ -49,7 +51,7 @@ class Geometry:
     ) -> list[Array]:
         """Expressions of the posterior's parameters, at rows of the kernel's coordinates."""
         kernel, params = self.kernel, [*self.dense, *self.others]
-        whitened = kernel.centre + points[:, : kernel.dense] @ kernel.matrix.T
+        whitened = kernel.centre + product(points[:, : kernel.dense], kernel.matrix.T)
         ends = list(accumulate(self.bindings.sizes[p.plate] for p in params))
         columns = np.split(np.c_[whitened, points[:, kernel.dense :]], ends[:-1], axis=1)
         known = {**dict(zip(params, columns, strict=True)), **(given or {})}
@@ -74,6 +76,15 @@ class Geometry:
         whole = self.evaluate([self.density], origin)[0].item()
         return float(whole - self.kernel(origin)[0][0] + np.linalg.slogdet(self.kernel.matrix)[1])
 
+    def round_whitening(self) -> None:
+        """Any matrix near the right one will do."""
+        kernel = self.kernel
+        z = np.random.default_rng(0).standard_normal(kernel.dense)
+        matrix = rounded(
+            kernel.matrix, lambda gap: np.abs(np.linalg.solve(kernel.matrix, gap @ z)).max()
+        )
+        kernel.whiten(kernel.centre, matrix)
+
     def is_nearly_normal(self) -> bool:
         """Whether, at a standard normal's draws, the gradient is near that normal's own.
 
@@ -95,8 +106,10 @@ class Geometry:
                 rng = np.random.default_rng(seed)
                 point = rng.uniform(-2, 2, kernel.dim)
                 while True:
-                    moved = peak.point - kernel.centre + peak.matrix @ point[: kernel.dense]
-                    chosen = np.r_[np.linalg.solve(kernel.matrix, moved), point[kernel.dense :]]
+                    chosen = point.copy()
+                    if peak is not self.modes[0]:
+                        moved = peak.point - kernel.centre + peak.matrix @ point[: kernel.dense]
+                        chosen[: kernel.dense] = np.linalg.solve(kernel.matrix, moved)
                     if kernel(chosen)[0][0] > floor or not np.abs(point).max() > 1e-6:
                         return chosen
                     point *= rng.uniform(-0.7, 0.7)
@@ -135,7 +148,8 @@ def runaway(labels: Sequence[str], distance: Array) -> NoMode:
     )
 
 
-def _rounded(node: Expr) -> Expr | None:
+def without_kink(node: Expr) -> Expr | None:
+    """A rule that rounds a kink off over its width."""
     match node:
         case Call("kink", (x, width)):
             return f.sqrt(x * x + width * width)
@@ -150,16 +164,16 @@ def flat_geometry(posterior: Posterior, rng: Generator) -> Geometry:
     kernel, (start, scale, labels) = geometry.kernel, starting(posterior, posterior.unknowns)
     chained = posterior.outer and len(start) > _CHAINED
     known = Chained(posterior, geometry.dense) if chained else None
-    # Among many parameters, differences at kinks never settle, and to whiten by the identity would
-    # be most of each gradient.
-    rounded = transform([geometry.density], _rounded)[0]
-    if not known and len(start) > (_SEARCHED_APART if rounded is geometry.density else mode.MANY):
-        kernel = Geometry(rounded, [], geometry.dense, geometry.bindings).kernel
+    if not known and len(start) > mode.MANY:  # Differences across kinks would never settle.
+        (smooth,) = transform([geometry.density], without_kink)
+        if smooth is not geometry.density:
+            kernel = Geometry(smooth, [], geometry.dense, geometry.bindings).kernel
     if (begin := mode.finite_start(kernel, start, scale, rng)) is None:
         raise impossible()
     guess = np.diag(0.1 * scale) if posterior.whitening is None else posterior.whitening
     local = posterior.unimodal and posterior.outer  # A surrogate that holds only near its point.
-    modes = [mode.newton(kernel, begin, guess, _LOCAL_STEPS if local else _STEPS, known)]
+    steps = _STEPS if not local else _LOCAL_STEPS if len(start) <= mode.MANY else _DEAR_STEPS
+    modes = [mode.newton(kernel, begin, guess, steps, known)]
     if not local and not (posterior.unimodal and modes[0].found):
         starts = int(np.clip(_SEARCHED // (kernel.reads * len(start)), *_STARTS))
         modes, geometry.rivals = mode.search(kernel, modes[0], begin, scale, rng, starts, known)
