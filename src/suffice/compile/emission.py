@@ -14,7 +14,7 @@ from functools import lru_cache
 
 from suffice.compile.instructions import PRIMITIVES, Function, Lanes
 from suffice.compile.runs import LANES, Runs
-from suffice.compile.schedule import Loop, elementwise, inline, schedule
+from suffice.compile.schedule import Loop, elementwise, inline, leading, schedule
 from suffice.expr.derivatives import differentiable, gradient
 from suffice.expr.nodes import ONE, Call, Const, Dot, Expr, Gather, Param, Scatter, Stack, Sum, walk
 from suffice.expr.operations import OPERATIONS
@@ -44,6 +44,7 @@ class Form:
     widths: tuple[tuple[str | None, int], ...]  # For each plate.
     depth: int = 1
     narrow: tuple[tuple[Slot, str], ...] = ()  # The types that are not double, or i32 for indices.
+    long: tuple[str | None, ...] = ()  # Plates whose loops look up one vector ahead.
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,7 +78,7 @@ def _by_reciprocals(roots: Sequence[Expr]) -> list[Expr]:
 class _Emitter:
     def __init__(self, form: Form, targets: Sequence[Param | None]) -> None:
         self.widths, self.depth, self.narrow = dict(form.widths), form.depth, dict(form.narrow)
-        self.targets, self.function = targets, Function()
+        self.long, self.targets, self.function = form.long, targets, Function()
         self.scalar = Lanes(self.function, self.depth)
         self.element = self.scalar.real  # The type of whatever varies.
         self.slots: dict[Slot, int] = {}
@@ -262,22 +263,43 @@ class _Emitter:
         )
         totals = {r: self.function.name() for r in loop.reductions if isinstance(r, Sum)}
 
+        def compute(nodes: Sequence[Expr], at: str, known: dict[Expr, str]) -> dict[Expr, str]:
+            for node in (node for node in nodes if node not in known):
+                if node not in fresh:
+                    known[node] = self.read(node, bases[node], at, lanes)
+                elif isinstance(node, Call):
+                    known[node] = lanes.apply(node.op, [known[arg] for arg in node.args])
+                elif isinstance(node.args[1], Runs):
+                    place, real = self.run_at(bases[node], indices[node], at, along)
+                    known[node] = lanes.select(real, self.load(lanes.real, place), 0.0)
+                else:
+                    places = self.places(node, bases[node], indices[node], at)
+                    known[node] = along.join([self.load(self.element, place) for place in places])
+            return known
+
+        early = leading(loop, fresh) if loop.plate in self.long else []
+        lookups = walk(early, lambda n: not (n in fresh and isinstance(n, Call)))
+        first, scalars = compute(lookups, "0", dict(values)), dict(values)
+        carried = {node: self.function.name() for node in early}
+        starts = {carried[node]: first[node] for node in early}
         self.write(f"br label %{label}\n{label}:")
         self.write(f"{i} = phi i64 [0, %{self.block}], [{i}.next, %{label}]")
-        for total in totals.values():
-            sources = f"[zeroinitializer, %{self.block}], [{total}.next, %{label}]"
-            self.write(f"{total} = phi {lanes.real} {sources}")
-        for node in loop.order:
-            if isinstance(node, Call) and node in fresh:
-                values[node] = lanes.apply(node.op, [values[arg] for arg in node.args])
-            elif isinstance(node, Gather) and node in fresh and isinstance(node.index, Runs):
-                place, real = self.run_at(bases[node], indices[node], i, along)
-                values[node] = lanes.select(real, self.load(lanes.real, place), 0.0)
-            elif node in fresh:
-                places = self.places(node, bases[node], indices[node], i)
-                values[node] = along.join([self.load(self.element, place) for place in places])
-            elif node.plate:
-                values[node] = self.read(node, bases[node], i, lanes)
+        for name, start in (starts | dict.fromkeys(totals.values(), "zeroinitializer")).items():
+            self.write(
+                f"{name} = phi {lanes.real} [{start}, %{self.block}], [{name}.next, %{label}]"
+            )
+        self.write(f"{i}.next = add i64 {i}, {width}")
+        more, values = emit(f"icmp slt i64 {i}.next, {size}"), values | carried
+        sinks = [*(node for node, _ in writes), *(node.value for node in loop.reductions)]
+        compute(
+            walk(sinks, lambda n: n in values or not (n in fresh and isinstance(n, Call))),
+            i,
+            values,
+        )
+        if early:
+            following = compute(lookups, emit(f"select i1 {more}, i64 {i}.next, i64 {i}"), scalars)
+            for node, name in carried.items():
+                self.write(f"{name}.next = bitcast {lanes.real} {following[node]} to {lanes.real}")
 
         def masked(node: Expr) -> str:  # The last vector may run past the plate's end.
             if width == 1:
@@ -300,8 +322,7 @@ class _Emitter:
                 self.add(self.element, value, place)
         for reduction, total in totals.items():
             self.write(f"{total}.next = fadd {lanes.real} {total}, {masked(reduction.value)}")
-        self.write(f"{i}.next = add i64 {i}, {width}")
-        more, self.block = emit(f"icmp slt i64 {i}.next, {size}"), f"{label}.end"
+        self.block = f"{label}.end"
         self.write(f"br i1 {more}, label %{label}, label %{self.block}\n{self.block}:")
         for reduction, total in totals.items():
             self.scalars[reduction] = along.total(f"{total}.next")

@@ -82,7 +82,8 @@ class Kernel:
         small = -1 if results else _SMALL_PLATE  # A function is bound to parts of every size.
         wide = processor.width if self._depth == 1 else 1
         self._widths = {p: wide if p and n > small else 1 for p, n in sizes.items()}
-        form = Form(tuple(self._widths.items()), self._depth)
+        long = tuple(p for p, n in sizes.items() if n > _LONG and use == "often")
+        form = Form(tuple(self._widths.items()), self._depth, long=long)
         with jit.compiling:
             module = emit(density, tuple(dense), tuple(others), form, results)
         self._held = self._arrays(module.slots, narrow=use == "often")

@@ -1,12 +1,14 @@
 """Group the work of an expression into as few loops as its sums and gathers allow."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 from typing import TypeGuard
 
 from suffice.expr.nodes import Call, Dot, Expr, Gather, Scatter, Stack, Sum, walk
 from suffice.expr.operations import OPERATIONS
+
+_LINEAR, _SLOW = ("add", "sub", "neg", "mul"), ("exp", "expm1", "log", "log1p")
 
 
 @dataclass
@@ -28,6 +30,24 @@ def elementwise(node: Expr) -> bool:
 
 def inline(node: Expr) -> TypeGuard[Call]:
     return node.varies and isinstance(node, Call) and not OPERATIONS[node.op].batched
+
+
+def leading(loop: Loop, fresh: Container[Expr]) -> list[Expr]:
+    """The sums of lookups that a long chain of arithmetic, such as an exponential, waits for.
+
+    A loop computes them one vector ahead, so that the processor always has work that is ready.
+    """
+    linear, looked_up, waited = set[Expr](), set[Expr](), dict[Expr, None]()
+    for node in loop.order:
+        is_sum = isinstance(node, Call) and node.op in _LINEAR and linear.issuperset(node.args)
+        if node not in fresh or is_sum or isinstance(node, Gather):
+            linear.add(node)
+            if node in fresh and (isinstance(node, Gather) or not looked_up.isdisjoint(node.args)):
+                looked_up.add(node)
+        else:
+            waited |= dict.fromkeys(arg for arg in node.args if arg in looked_up)
+    is_slow = any(isinstance(node, Call) and node.plate and node.op in _SLOW for node in loop.order)
+    return list(waited) if is_slow else []
 
 
 def _looped(node: Sum | Scatter | Dot | Call | Stack) -> str | None:

@@ -177,7 +177,8 @@ def sample_in_blocks(
         blocks.lay(mean if warmup > 1 else states[0], _of_shared(blocks, matrix), most=12)
         for chain, state in zip(members, states, strict=True):
             chain.now = blocks.state(state)
-        matrix = _whitening(blocks, [chain.now for chain in members[:4]], matrix)
+        judged = members[: 4 if blocks.dim <= mode.MANY else 1]
+        matrix = _whitening(blocks, [chain.now for chain in judged], matrix)
         for chain in members:
             chain.shared = replace(chain.shared, matrix=matrix, centre=blocks.centre, adapted=0)
             chain.adapted, chain.rejections = 0, [0 * x for x in chain.rejections]

@@ -13,10 +13,12 @@ against each other. R, G and V come from differences. Poor ones cost speed, and 
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import accumulate, pairwise
 
 import numpy as np
 
+from suffice.collapsing.matrix import rounded
 from suffice.collapsing.row_model import NotApplicable
 from suffice.compile.kernel import Function
 from suffice.expr import functions as f
@@ -30,6 +32,7 @@ from suffice.groups.groupings import groupings_of
 from suffice.groups.hamiltonian import Spot
 from suffice.groups.tables import Table, is_gaussian, parents, tables_of
 from suffice.inference.posterior import Posterior
+from suffice.threads import in_parallel
 
 _SWEEPS = 3  # That find how crossed groupings share a response.
 _FEW_COLUMNS = 8
@@ -53,7 +56,7 @@ class _Matrix:
 
     def bind(self, by_move: Array) -> None:
         own = by_move[self._columns]
-        arrays = [own.T] if len(own) > _FEW_COLUMNS else own
+        arrays = [rounded(own, lambda _: 0).T] if len(own) > _FEW_COLUMNS else own
         self._bindings.arrays |= zip(self._nodes, arrays, strict=True)
 
 
@@ -259,7 +262,7 @@ class Blocks:
         steps = np.array_split(
             0.01 * matrix.T, min(self.dim * len(state) // _AT_ONCE + 1, self.dim)
         )
-        changes = np.concatenate([self._response(state, some) for some in steps])
+        changes = np.concatenate(list(in_parallel(partial(self._response, state), steps)))
         responses = np.linalg.solve(0.01 * matrix.T, changes)
         shifts, runs = np.zeros((self.shifts, len(state))), list[slice]()
         for span, (size, levels) in zip(self.spans, self.shapes, strict=True):

@@ -19,6 +19,7 @@ from suffice.surrogate.predictors import Predictors
 from suffice.surrogate.shapes import interpolated, split_shapes
 
 _FEW_COLUMNS = 16  # More are one product, before the loop over the rows.
+_MANY_DRAWS, _IN_CACHE, _FEWEST_ROWS = 200, 2**18, 1_000
 
 type Results = Sequence[tuple[Expr, str | None]]
 
@@ -67,8 +68,16 @@ class AtDraws:
         return Function([self._predictors.node], results, bindings, "many points")
 
     def _summed(self, results: Results, draws: Array) -> Array:
-        parts = each_part(self._predictors, lambda part: self._function(part, results, {})(draws))
-        return np.asarray(sum(parts))
+        """Many draws read the same columns again and again, so those must stay in the cache."""
+        columns = sum(len(slot.matrix.numeric) + 1 for slot in self._slots)
+        most = max(_IN_CACHE // columns, _FEWEST_ROWS) if len(draws) > _MANY_DRAWS else None
+
+        def work(part: Part) -> Array:
+            return np.asarray(
+                sum(self._function(own, results, {})(draws) for own in part.split(most))
+            )
+
+        return np.asarray(sum(each_part(self._predictors, work)))
 
     def values(self, draws: Array) -> Array:
         """Less one constant."""

@@ -12,6 +12,7 @@ import numpy as np
 
 from suffice.collapsing.layout import Layout
 from suffice.compile.kernel import Function
+from suffice.compile.series import summed_natively
 from suffice.expr import functions as f
 from suffice.expr.arrays import Array, Bindings
 from suffice.expr.nodes import Expr, Param
@@ -21,7 +22,7 @@ from suffice.threads import cores, in_parallel
 type Point = dict[Expr, Array]  # A value for each coordinate. Any axis before the last holds draws.
 
 PILOT = 16_384
-_COMPILED = 500_000  # Draws × rows, from which a kernel repays its compiling.
+_COMPILED = 150_000  # Draws × rows, from which a kernel repays its compiling.
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,14 +83,14 @@ class Expansion(ABC):
         return rows + correction + bindings.data(self.constant)
 
     def bindings(self) -> Bindings:
-        return Bindings(dict(self.layout.bindings.sizes))
+        return Bindings(dict(self.layout.bindings.sizes), summing=summed_natively)
 
     def at(self, points: Point) -> Array:
         bindings = self.bindings()
         value, (first, *_) = self.log_likelihood(bindings), points.values()
         if first.ndim < 2 or len(first) * len(self.counts) < _COMPILED:
             return bindings.evaluate(value, points)[..., 0]
-        function = Function(list(self.coordinates), [(value, None)], bindings)
+        function = Function(list(self.coordinates), [(value, None)], bindings, "many points")
         parts = np.array_split(np.hstack([points[node] for node in self.coordinates]), cores())
         return np.concatenate(list(in_parallel(function, parts)))[:, 0]
 

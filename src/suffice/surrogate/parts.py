@@ -45,6 +45,15 @@ class Part:
     def __len__(self) -> int:
         return int(self.chunks[0].dense.shape[1])
 
+    def split(self, most: int | None) -> Iterator["Part"]:
+        """Into runs of at most so many rows."""
+        step = most or len(self)
+        for rows in (slice(start, start + step) for start in range(0, len(self), step)):
+            chunks = [
+                Chunk(c.dense[:, rows], [b.among(rows) for b in c.indexed]) for c in self.chunks
+            ]
+            yield Part(self.predictors, chunks, {node: x[rows] for node, x in self.inputs.items()})
+
     def etas(self, x: Array) -> list[Array]:
         pairs = zip(self.chunks, self.predictors.slots, strict=True)
         return [chunk.times(x[..., slot.span]) for chunk, slot in pairs]

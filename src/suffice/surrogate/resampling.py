@@ -30,11 +30,12 @@ def resampled(
     chains, count, _ = draws.points.shape
     if not sampled.settings.has_chains or chains * count < _FEWEST_DRAWS:
         return None
-    logs = np.empty((chains, count))
-    for chain, own in zip(draws.points, logs, strict=True):
-        own[:] = errors(chain)
-        if not own.std() <= MOST_SPREAD:
-            return None
+    first, *others = draws.points
+    if not (logs := errors(first)).std() <= MOST_SPREAD:
+        return None
+    logs = np.r_[logs, errors(np.concatenate(others)) if others else []].reshape(chains, count)
+    if not logs.std(axis=1).max() <= MOST_SPREAD:
+        return None
     if logs.max() - logs.mean() > _EVEN and pareto_k(logs.ravel()) > _MOST_PARETO_K:
         return None
     # Systematic resampling keeps each chain's order, so that R-hat and ESS still apply.

@@ -147,6 +147,9 @@ class WrittenColumn:
         step = len(self.values) // _SAMPLE + 1
         sample = pa.chunked_array([c[::step] for c in self.values.chunks], self.values.type)
         sample = pc.utf8_trim_whitespace(sample.unique().drop_null())
+        with suppress(pa.ArrowInvalid):  # The pattern takes longer to compile than this to run.
+            if pc.all(pc.is_finite(sample.cast(pa.float64()))).as_py():
+                return False
         shaped = pc.or_(pc.match_substring_regex(sample, _ANY_SHAPE), self._is_absent(sample))
         words = len(sample) - (pc.sum(shaped).as_py() or 0)
         unusual = self.given.dates or _any(pc.match_substring(sample, "\u2212"))

@@ -60,7 +60,7 @@ def _subtotals(x: Array) -> list[int]:
 def _suspects(column: pa.ChunkedArray) -> tuple[list[int], int]:
     """The rows that add up others, and how many values went into them."""
     if len(column) > _MOST_WITH_SUBTOTALS:
-        ends = np.nan_to_num(numbers(column.take(np.r_[:_NEAR, len(column) - _NEAR : len(column)])))
+        ends = np.nan_to_num(np.r_[numbers(column[:_NEAR]), numbers(column[-_NEAR:])])
         if not _is_share(ends, pc.sum(column).as_py() or 0, 2):
             return [], 0
     x = np.nan_to_num(numbers(column), posinf=0, neginf=0)
