@@ -10,10 +10,12 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import special
 
-from suffice.compile import jit
-from suffice.compile.emission import Form, emit
-from suffice.compile.kernel import Kernel
+from suffice.compile import jit, runs
+from suffice.compile.addressing import Form
+from suffice.compile.emission import emit
+from suffice.compile.kernel import Function, Kernel
 from suffice.expr import functions as f
 from suffice.expr.arrays import Bindings
 from suffice.expr.curvature import Curvature
@@ -184,3 +186,61 @@ def test_an_error_in_a_callback_reaches_whoever_samples(monkeypatch):
     options = {"chains": 1, "draws": 30, "warmup": 30, "seed": 1, "target_accept": 0.8, "max_tree_depth": 5}  # fmt: skip
     with pytest.raises(OverflowError, match="in the callback"):
         nuts.sample(kernel, [lambda seed: np.zeros(1)], **options)
+
+
+@settings(max_examples=25)
+@given(st.data())
+def test_a_vector_of_points_gives_what_numpy_gives_at_each(data):
+    density, params, bindings, rng = random_density(data.draw)
+    curvature = Curvature(density, params, bindings)
+    processor = data.draw(st.sampled_from(list(PROCESSORS.values())))
+    kernel = Kernel(density, params[:2], params[2:], bindings, processor, use="many points")
+    points = rng.normal(size=(data.draw(st.sampled_from([1, 16, 21])), kernel.dim))
+    for x, value, gradient in zip(points, *kernel(points), strict=True):
+        assert value == pytest.approx(curvature.value(x), rel=1e-10, abs=1e-10)
+        assert gradient == pytest.approx(curvature(x)[0], rel=1e-9, abs=1e-9)
+
+
+@pytest.mark.parametrize("processor", PROCESSORS.values(), ids=PROCESSORS)
+@pytest.mark.parametrize(("cells", "levels"), [(20_000, 7), (20_003, 70_000)])
+def test_a_long_plate_loses_nothing_to_narrow_types(cells, levels, processor):
+    bindings = Bindings()
+    plate, among = bindings.plate("cells", cells), bindings.plate("levels", levels)
+    index, small = RNG.integers(levels + 1, size=cells), RNG.integers(-128, 128, cells)
+    # Each looks narrower in its first rows than it is.
+    columns = [small, np.r_[small[1:], 128], np.r_[small[1:], 0.1], np.r_[small[1:], 2**24 + 1]]
+    slopes, effects = [Param(f"b{k}", None) for k in range(4)], Param("u", among)
+    eta = Gather(effects, bindings.data(index, plate))
+    eta += f.add_all(b * bindings.data(x, plate) for b, x in zip(slopes, columns, strict=True))
+    kernel = Kernel(Sum(f.softplus(eta), plate), [], [*slopes, effects], bindings, processor)
+    b, u = RNG.normal(size=4) / 100, RNG.normal(size=levels)
+    (value,), (gradient,) = kernel(np.r_[b, u])
+    eta = b @ columns + np.r_[u, 0][index]
+    by_level = np.bincount(index, special.expit(eta), levels + 1)[:-1]
+    assert value == pytest.approx(np.logaddexp(0, eta).sum(), rel=1e-12)
+    assert gradient == pytest.approx(np.r_[columns @ special.expit(eta), by_level], rel=1e-9)
+
+
+@pytest.mark.parametrize("processor", PROCESSORS.values(), ids=PROCESSORS)
+def test_runs_sum_each_level_at_any_vector_width(processor, monkeypatch):
+    monkeypatch.setattr(jit, "host", lambda: processor)
+    counts, bindings = RNG.integers(0, 120, 37), Bindings()
+    levels, x = np.repeat(np.arange(37), counts), RNG.normal(size=counts.sum())
+    plate, among = bindings.plate("cells", len(x)), bindings.plate("levels", 37)
+    index, effects = bindings.data(levels, plate), Param("u", among)
+    places, _ = runs.lay_out(index, counts, bindings)
+    total = Scatter(f.exp(Gather(effects, index) * bindings.data(x[places], plate)), index, among)
+    found = Function([effects], [(total, None)], bindings)(u := RNG.normal(size=37))
+    assert found == pytest.approx(np.bincount(levels, np.exp(u[levels] * x), 37), rel=1e-12)
+
+
+@pytest.mark.parametrize("use", ["once", "many points"])
+@pytest.mark.parametrize("kind", [np.float32, float])
+@pytest.mark.parametrize("shape", [np.triu, np.tril, np.zeros_like, np.asarray])
+def test_a_large_product_is_exact_whatever_it_passes_over(shape, kind, use):
+    matrix, bindings = shape(RNG.normal(size=(144, 131))).astype(kind), Bindings()
+    over, into = bindings.plate("columns", 131), bindings.plate("rows", 144)
+    product = Dot(bindings.data(matrix), x := Param("x", over), over, into, False)
+    points = RNG.normal(size=(3, 131))
+    found = Function([x], [(product, None)], bindings, use)(points)
+    np.testing.assert_allclose(found, points @ matrix.T, atol=1e-13)

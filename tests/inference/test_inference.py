@@ -232,3 +232,13 @@ def test_hundreds_of_fixed_levels_have_the_posterior_of_least_squares(side):
     exact = zip(covariance @ design.T @ y, np.sqrt(np.diag(covariance)), strict=True)
     assert_matches(fit, dict(zip(labels, exact, strict=True)))
     assert fit.idata["sample_stats"]["n_steps"].mean() < 20
+
+
+@pytest.mark.parametrize("draws", [400, 401])
+@pytest.mark.parametrize("stay", [0, 0.1, 0.9])
+def test_diagnostics_of_chains_that_repeat_their_draws_are_arvizs(draws, stay):
+    fresh = RNG.random((4, draws, 3)) >= stay
+    last = np.maximum.accumulate(fresh * np.arange(draws)[:, None], axis=1)
+    x = np.take_along_axis(RNG.normal(size=fresh.shape), last, axis=1)
+    expected = [[az.ess(own, method="bulk"), az.rhat(own)] for own in x.transpose(2, 0, 1)]
+    np.testing.assert_allclose(diagnose(x, np.arange(3))[:, [1, 3]], expected, rtol=2e-3)

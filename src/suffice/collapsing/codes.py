@@ -59,15 +59,17 @@ def encode(values: pa.Array) -> Array:
 
 def combine(codes: Iterable[Array], size: int) -> tuple[Array, Array]:
     """The first place of each distinct combination, and which combination each place has."""
-    joint = np.zeros(size, dtype=np.int64)
-    for column in codes:
-        if (int(joint.max(initial=0)) + 1) * (int(column.max(initial=0)) + 1) >= 2**62:
+    columns = iter(codes)
+    joint = next(columns, np.zeros(size, dtype=np.int64)).astype(np.int64, copy=False)
+    for column in columns:
+        count = int(column.max(initial=0)) + 1
+        if (int(joint.max(initial=0)) + 1) * count >= 2**62:
             joint = np.unique(joint, return_inverse=True)[1]
-        joint = joint * (column.max(initial=0) + 1) + column
+        joint = joint * count + column
     if joint.min(initial=0) >= 0 and (span := int(joint.max(initial=0)) + 1) <= size:  # No sort.
         places = np.full(span, size)
         np.minimum.at(places, joint, np.arange(size))
-        return places[places < size], (np.cumsum(places < size) - 1)[joint]
+        return places[places < size], (np.cumsum(places < size) - 1).take(joint)
     _, first, inverse = np.unique(joint, return_index=True, return_inverse=True)
     return first, inverse
 

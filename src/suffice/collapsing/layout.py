@@ -22,6 +22,7 @@ from suffice.expr.nodes import ONE, TRUE, Expr
 from suffice.expr.rewrites import bare
 from suffice.expr.text import number, reads_back, show
 from suffice.model.model import RowCheck, subject
+from suffice.model.plates import Plate
 from suffice.model.sites import JointPrior, Parameters
 
 
@@ -79,7 +80,7 @@ class Layout:
         for plate in self.model.plates.values():
             if plate.axes:
                 own = [codes.of_axis(axis)[1] for axis in plate.axes]
-                values.known[plate.position] = self.levels.positions(plate, own).astype(float)
+                values.known[plate.position] = self._positions(plate, own)
         # Under weights(w, scale = TRUE) every sum shrinks alike.
         self.rescaling = cells.rows / cells.total_weight if self.model.rescaled else 1.0
         for summand in plan.totals:
@@ -87,6 +88,12 @@ class Layout:
             self.values.known[f.total(summand)] = (
                 total * self.rescaling if self.model.rescaled else total
             )
+
+    def _positions(self, plate: Plate, codes: list[Array]) -> Array:
+        if len(codes) > 1:
+            return self.levels.positions(plate, codes).astype(float)
+        levels = np.arange(len(self.levels.labels(plate.axes[0])))
+        return self.levels.positions(plate, [levels]).astype(float).take(codes[0])
 
     def _check_sizes(self) -> None:
         self.levels.check(self.model.blocks)

@@ -20,6 +20,7 @@ _CHUNK = 32_000
 _LEAST_CHUNK, _MOST_VALUES = 4_000, 2_000_000
 _TILE = 60_000  # Values, few enough to stay in it.
 _FEW_GROUPS, _FEW_COLUMNS = 24, 3
+_MOST_JOINED = 330  # Levels. The sums for a pair of such blocks still stay in the cache.
 _LARGE, _HARMLESS = 100, 1e-3  # Rows of a square matrix, and posterior sds.
 _WEAK = 1e-7  # Of an eigenvalue of the scaled cross-products, below which it has few digits left.
 
@@ -38,6 +39,12 @@ class Indexed:
     def among(self, rows: slice | Array) -> "Indexed":
         numeric = None if self.numeric is None else self.numeric[rows]
         return replace(self, index=self.index[rows], numeric=numeric)
+
+    def joined(self, other: "Indexed") -> "Indexed":
+        """One block with the columns of both, and a level for each pair of their levels."""
+        a, b = (x.coded(np.eye(x.levels + 1, x.levels)) for x in (self, other))
+        coding = np.c_[a.repeat(len(b), axis=0), np.tile(b, (len(a), 1))]
+        return Indexed(self.index * len(b) + other.index, len(coding) - 1, None, coding[:-1])
 
     def coded(self, by_level: Array) -> Array:
         """From levels to columns, along the last axis."""
@@ -107,8 +114,33 @@ class Chunk:
 
     def cross(self, weights: Array, other: "Chunk") -> Array:
         """Its transpose, times the weights, times the other."""
+        if other is self and len(weights) > _LEAST_CHUNK and (joined := self._joined) is not None:
+            columns = np.argsort(joined[1])
+            return joined[0]._cross(weights, joined[0])[np.ix_(columns, columns)]
+        return self._cross(weights, other)
+
+    @cached_property
+    def _joined(self) -> tuple["Chunk", Array] | None:
+        """With small factors joined, since each pair of blocks takes a pass; and its columns."""
+        blocks = [(b, np.r_[span]) for b, span in zip(self.indexed, self.spans, strict=True)]
+        kept = [pair for pair in blocks if pair[0].numeric is not None]
+        plain = sorted(
+            (pair for pair in blocks if pair[0].numeric is None), key=lambda pair: pair[0].levels
+        )
+        while plain:
+            block, columns = plain.pop()
+            while plain and (block.levels + 1) * (plain[0][0].levels + 1) <= _MOST_JOINED:
+                small, more = plain.pop(0)
+                block, columns = block.joined(small), np.r_[columns, more]
+            kept.append((block, columns))
+        if len(kept) == len(blocks):
+            return None
+        columns = np.concatenate([np.arange(len(self.dense)), *(own for _, own in kept)])
+        return Chunk(self.dense, [block for block, _ in kept]), columns
+
+    def _cross(self, weights: Array, other: "Chunk") -> Array:
         if len(other.dense) < len(self.dense):
-            return other.cross(weights, self).T
+            return other._cross(weights, self).T
         by_level = (block.cross(self.dense, weights) for block in other.indexed)
         top = np.hstack([self._dense_cross(weights, other), *by_level])
         found = np.pad(top, [(0, sum(block.width for block in self.indexed)), (0, 0)])
@@ -121,8 +153,8 @@ class Chunk:
                     found[span, columns] = found[columns, span].T
                 elif second is block and block.coding is None:
                     np.fill_diagonal(found[span, columns], block.sums(own))
-                elif second is block:
-                    found[span, columns] = block.coded(block.coded(np.diag(block.sums(own))).T)
+                elif second is block and block.coding is not None:
+                    found[span, columns] = block.coded(block.coding.T * block.sums(own))
                 else:
                     pairs = second.sums_by(block.index, block.levels + 1, own)[:-1]
                     found[span, columns] = block.coded(pairs.T).T

@@ -1,50 +1,24 @@
-"""The LLVM module for a log density and its gradient.
-
-No size, address or user's name appears in it. All of those arrive in a table of 64-bit words,
-described by `slots`, so one kernel serves any data.
-
-A vector holds either neighbouring elements of a plate, or one element at several points. The
-latter is the kernel's `depth`. Each lookup is then one load, where it would be one for each lane.
-"""
+"""The LLVM module for a log density and its gradient: one loop after another."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
-from suffice.compile.instructions import PRIMITIVES, Function, Lanes
-from suffice.compile.runs import LANES, Runs
+from suffice.compile.addressing import DECLARATIONS, Addressing, Form, Slot
+from suffice.compile.instructions import PRIMITIVES, Lanes
+from suffice.compile.runs import Runs
 from suffice.compile.schedule import Loop, elementwise, inline, leading, schedule
 from suffice.expr.derivatives import differentiable, gradient
 from suffice.expr.nodes import ONE, Call, Const, Dot, Expr, Gather, Param, Scatter, Stack, Sum, walk
 from suffice.expr.operations import OPERATIONS
 from suffice.expr.rewrites import expand, unsimplified
 
-type Slot = tuple[str, Expr | str | tuple[str, ...] | None]
-
 # LLVM's careful instruction selection is quadratic in the length of straight code. With more
 # scalars than this, the time of a call is in its matrix products anyway.
 _MANY_SCALARS = 1_200
-_AHEAD = 1024  # Bytes. A long loop issues too few loads for the processor to fetch ahead by itself.
 
-_DECLARATIONS = """
-declare ptr @malloc(i64)
-declare void @free(ptr)
-declare void @llvm.prefetch.p0(ptr, i32, i32, i32)
-declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)
-declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)
-"""
 _OUT_OF_MEMORY, _NOT_FINITE = -1, 4  # To nutpie, a negative code is fatal and a positive one not.
-
-
-@dataclass(frozen=True, slots=True)
-class Form:
-    """How the values lie in vectors, and in memory."""
-
-    widths: tuple[tuple[str | None, int], ...]  # For each plate.
-    depth: int = 1
-    narrow: tuple[tuple[Slot, str], ...] = ()  # The types that are not double, or i32 for indices.
-    long: tuple[str | None, ...] = ()  # Plates whose loops look up one vector ahead.
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,102 +49,12 @@ def _by_reciprocals(roots: Sequence[Expr]) -> list[Expr]:
     return [done[root] for root in roots]
 
 
-class _Emitter:
+class _Emitter(Addressing):
     def __init__(self, form: Form, targets: Sequence[Param | None]) -> None:
-        self.widths, self.depth, self.narrow = dict(form.widths), form.depth, dict(form.narrow)
-        self.long, self.targets, self.function = form.long, targets, Function()
-        self.scalar = Lanes(self.function, self.depth)
-        self.element = self.scalar.real  # The type of whatever varies.
-        self.slots: dict[Slot, int] = {}
+        super().__init__(form)
+        self.long, self.targets = form.long, targets
         self.scalars: dict[Expr, str] = {}
         self.block = "begin"
-
-    def write(self, line: str) -> None:
-        self.function.lines.append(line)
-
-    def word(
-        self, kind: str, subject: Expr | str | tuple[str, ...] | None = None, type_: str = "i64"
-    ) -> str:
-        index = self.slots.setdefault((kind, subject), len(self.slots))
-        at = self.function.emit(f"getelementptr i64, ptr %table, i64 {index}")
-        return self.function.emit(f"load {type_}, ptr {at}")
-
-    def at(self, base: str, index: str, type_: str | None = None) -> str:
-        return self.function.emit(f"getelementptr {type_ or self.element}, ptr {base}, i64 {index}")
-
-    def scratch(self, kind: str, subject: Expr | None = None) -> str:
-        return self.at("%scratch", self.word(kind, subject))
-
-    def memory(self, node: Expr) -> str:
-        """Where a value lies that is not being computed just now."""
-        if not node.varies:
-            return self.word("data", node, "ptr")
-        return self.scratch("parameter" if isinstance(node, Param) else "buffer", node)
-
-    def load(self, type_: str, pointer: str) -> str:
-        return self.function.emit(f"load {type_}, ptr {pointer}, align 1")
-
-    def read(self, node: Expr, base: str, index: str, lanes: Lanes) -> str:
-        if node.varies:
-            return self.load(lanes.real, self.at(base, index))
-        stored, own = self.narrow.get(("data", node), "double"), self.widths[node.plate]
-        along, place = Lanes(self.function, own), self.at(base, index, stored)
-        if own > 1:
-            self.prefetch(place)
-        value = self.load(kind := along.real.replace("double", stored), place)
-        if stored != "double":
-            widening = "fpext" if stored == "float" else "sitofp"
-            value = along.emit(f"{widening} {kind} {value} to {along.real}")
-        return value if self.depth == 1 else lanes.splat(value)
-
-    def store(self, type_: str, value: str, pointer: str) -> None:
-        self.write(f"store {type_} {value}, ptr {pointer}, align 8")
-
-    def add(self, type_: str, value: str, pointer: str) -> None:
-        total = self.function.emit(f"fadd {type_} {self.load(type_, pointer)}, {value}")
-        self.store(type_, total, pointer)
-
-    def prefetch(self, pointer: str) -> None:
-        ahead = self.at(pointer, str(_AHEAD), "i8")
-        self.write(f"call void @llvm.prefetch.p0(ptr {ahead}, i32 0, i32 3, i32 1)")
-
-    def move(self, to: str, source: str | None, elements: str) -> None:
-        """Copy, or with no source, clear."""
-        length = self.function.emit(f"mul i64 {elements}, {8 * self.depth}")
-        call = (
-            f"memcpy.p0.p0.i64(ptr {to}, ptr {source}"
-            if source
-            else f"memset.p0.i64(ptr {to}, i8 0"
-        )
-        self.write(f"call void @llvm.{call}, i64 {length}, i1 false)")
-
-    def seal(self, buffer: str, plate: str | None) -> None:
-        """The position past a plate's end reads 0."""
-        self.store(self.element, "zeroinitializer", self.at(buffer, self.word("size", plate)))
-
-    def product(self, out: str, matrix: str, vector: str) -> None:
-        function = self.load("ptr", self.at(matrix, "5", "ptr"))
-        self.write(f"call void {function}(ptr {out}, ptr {matrix}, ptr {vector})")
-
-    def places(self, node: Expr, base: str, indices: str, start: str) -> list[str]:
-        """Those that a gather reads, or a scatter adds to."""
-        stored, width = self.narrow.get(("index", node), "i32"), self.widths[node.args[1].plate]
-        first, places = self.at(indices, start, stored), []
-        if width > 1:
-            self.prefetch(first)
-        for lane in range(width):
-            index = self.load(stored, self.at(first, str(lane), stored))
-            places.append(self.at(base, self.function.emit(f"zext {stored} {index} to i64")))
-        return places
-
-    def run_at(self, base: str, indices: str, start: str, along: Lanes) -> tuple[str, str]:
-        """Where the first lane's run lies, and which of the lanes are no fillers."""
-        vector = along.emit(f"lshr i64 {start}, {LANES.bit_length() - 1}")
-        word = self.load("i64", self.at(indices, vector, "i64"))
-        lane = along.emit(f"and i64 {start}, {LANES - 1}") if along.width < LANES else "0"
-        first = along.emit(f"add i64 {along.emit(f'lshr i64 {word}, {LANES}')}, {lane}")
-        bits = along.emit(f"trunc i64 {along.emit(f'lshr i64 {word}, {lane}')} to i{along.width}")
-        return self.at(base, first), along.emit(f"bitcast i{along.width} {bits} to {along.bit}")
 
     def compute_scalar(self, node: Expr) -> str:
         match node:
@@ -256,11 +140,8 @@ class _Emitter:
         gathers = [n for n in loop.order if n in fresh and isinstance(n, Gather)]
         bases |= {gather: self.memory(gather.value) for gather in gathers}
         indices = {node: self.word("index", node, "ptr") for node in (*gathers, *scatters)}
-        size, label, i = (
-            self.word("size", loop.plate),
-            self.function.name()[1:],
-            self.function.name(),
-        )
+        size = self.word("size", loop.plate)
+        label, i = self.function.name()[1:], self.function.name()
         totals = {r: self.function.name() for r in loop.reductions if isinstance(r, Sum)}
 
         def compute(nodes: Sequence[Expr], at: str, known: dict[Expr, str]) -> dict[Expr, str]:
@@ -375,5 +256,5 @@ def emit(
     arguments = "i64 %dim, ptr %x, ptr %gradient, ptr %logp, ptr noalias %table"
     hurry = " optnone noinline" if len(out.scalars) > _MANY_SCALARS else ""
     head = f"define i64 @density({arguments}) nounwind{hurry} {{"
-    lines = [_DECLARATIONS, *out.function.declarations, head, *out.function.lines]
+    lines = [DECLARATIONS, *out.function.declarations, head, *out.function.lines]
     return Module("\n".join([*lines, "ret i64 %code\n}"]), tuple(out.slots))

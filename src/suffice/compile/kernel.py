@@ -11,7 +11,8 @@ from typing import Any, Literal
 import numpy as np
 
 from suffice.compile import jit, runs
-from suffice.compile.emission import Form, Slot, emit
+from suffice.compile.addressing import Form, Slot
+from suffice.compile.emission import emit
 from suffice.compile.products import PANEL, Panels, is_exact
 from suffice.compile.series import series_address
 from suffice.compile.support import ROUTINES

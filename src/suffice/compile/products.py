@@ -4,7 +4,8 @@ A wide model's gradient waits on the bytes of its matrices. So the zeros at eith
 of rows are passed over, which halves a triangle, and single precision serves where it is exact.
 """
 
-from functools import cache
+from functools import cache, partial, reduce
+from itertools import pairwise
 
 import numpy as np
 
@@ -49,8 +50,10 @@ def _module(depth: int, stored: str) -> str:
     initial = [entries("double", at("double", added, "%row"), k) for k in range(len(sums))]
     write(f"br label %column\ncolumn:\n%j = phi i64 [{first}, %rows], [%next.j, %step]")
     write(f"%at = phi ptr [{start}, %rows], [%next.at, %step]")
+    turns = ["", ".other"] if depth == 1 else [""]  # A lone sum would wait on itself.
     for own in sums:
-        write(f"{own} = phi {lanes.real} [zeroinitializer, %rows], [{own}.next, %step]")
+        for name, last in pairwise([*turns, ".next"]):
+            write(f"{own}{name} = phi {lanes.real} [zeroinitializer, %rows], [{own}{last}, %step]")
     write(f"%more = icmp slt i64 %j, {stop}\nbr i1 %more, label %step, label %close\nstep:")
     write(f"call void @llvm.prefetch.p0(ptr {at('i8', '%at', 2048)}, i32 0, i32 3, i32 1)")
     x = load(along.real, "%x", "%j")
@@ -63,7 +66,8 @@ def _module(depth: int, stored: str) -> str:
     write("br label %column\nclose:")
     for k, (own, more) in enumerate(zip(sums, initial, strict=True)):
         to = at(along.real, at(along.real, "%out", "%row"), k)
-        write(f"store {lanes.real} {lanes.arithmetic('add', own, more)}, ptr {to}, align 8")
+        total = reduce(partial(lanes.arithmetic, "add"), (own + turn for turn in turns), more)
+        write(f"store {lanes.real} {total}, ptr {to}, align 8")
     write(f"%next.row = add i64 %row, {rows}\n%again = icmp sle i64 %next.row, {count}")
     write("br i1 %again, label %rows, label %done\ndone:\nret void\n}")
     head = "define void @product(ptr %out, ptr %matrix, ptr %x) {"

@@ -89,5 +89,6 @@ class Censored(Altered):
     def when_hidden(self, y: Expr) -> list[tuple[Expr, Distribution]]:
         above = y + float(self.discrete)
         ranges = {RIGHT: (above, const(math.inf)), LEFT: (const(-math.inf), y)}
-        ranges |= {INTERVAL: (above, self.end)} if self.end else {}
+        if self.end:
+            ranges[INTERVAL] = above, self.end
         return [(f.equal(self.code, k), Truncated(self.inner, *ends)) for k, ends in ranges.items()]

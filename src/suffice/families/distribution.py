@@ -210,8 +210,10 @@ class Distribution:
     def named_arguments(self) -> dict[str, Expr]:
         found: dict[str, Expr] = {}
         for name, value in vars(self).items():
-            found |= value.named_arguments() if isinstance(value, Distribution) else {}
-            found |= {name: value} if isinstance(value, Expr) else {}
+            if isinstance(value, Distribution):
+                found |= value.named_arguments()
+            elif isinstance(value, Expr):
+                found[name] = value
         return found
 
     def stan_arguments(self) -> tuple[Expr, ...]:

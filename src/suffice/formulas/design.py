@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from itertools import accumulate
 
 import numpy as np
@@ -13,7 +13,7 @@ from suffice.collapsing.levels import Levels
 from suffice.collapsing.matrix import BlockMatrix, Indexed, inverse_cholesky
 from suffice.errors import DataError
 from suffice.expr.arrays import Array
-from suffice.expr.nodes import Expr
+from suffice.expr.nodes import ONE, Expr
 from suffice.model.plates import Plate
 from suffice.model.predictors import Block
 
@@ -46,6 +46,7 @@ class Columns:
     plain: bool  # It is one numeric column, on no plate.
     overall: tuple[float, float]  # The mean and variance of the numeric part.
     codes: Array | None = None  # Which of a few values each cell has, as in a spline of an age.
+    indicator: bool = False  # The numeric part is 1.
 
     @cached_property
     def mean(self) -> Array:
@@ -106,15 +107,13 @@ class Design:
                 values, weights, codes = tabled[block.numeric]
                 overall = average_and_variance(weights, values, None)
                 return Columns(start, size, zeros, None, values, None, True, overall, codes)
-            return Columns(
-                start,
-                size,
-                layout.values(read.plate.position).astype(np.intp) if read.plate else zeros,
-                contrasts(levels, block.plate) if block.plate and read is not block else None,
-                *(spread := layout.spread(block.numeric, weight)),
-                read.plate is None,
-                average_and_variance(self.weights, *spread),
-            )
+            position = layout.values(read.plate.position).astype(np.intp) if read.plate else zeros
+            coding = contrasts(levels, block.plate) if block.plate and read is not block else None
+            made = partial(Columns, start, size, position, coding, plain=read.plate is None)
+            if block.numeric is ONE:
+                return made(layout.values(ONE), None, overall=(1.0, 0.0), indicator=True)
+            spread = layout.spread(block.numeric, weight)
+            return made(*spread, overall=average_and_variance(self.weights, *spread))
 
         self.columns = list(map(columns, blocks, by_level, starts, sizes))
         self.mean, self.sd = np.zeros(self.width), np.zeros(self.width)
@@ -123,11 +122,17 @@ class Design:
             if c.plain:
                 self.mean[c.span], self.sd[c.span] = c.overall[0], np.sqrt(c.overall[1])
                 continue
-            mean = c.sums(self.weights * c.mean) / total
+            first = c.sums(self.weights if c.indicator else self.weights * c.mean)
+            mean = first / total
             if c.coding is None:
-                outside = total - c.sums(self.weights) if c.size > 1 or c.position.any() else 0.0
-                gaps = c.mean - np.append(mean, 0)[c.position]
-                squares = c.sums(self.weights * gaps**2 + c.scatter) + outside * mean**2
+                inside = first if c.indicator else c.sums(self.weights)
+                outside = total - inside if c.size > 1 or c.position.any() else 0.0
+                if c.indicator:
+                    squares = inside * (1 - mean) ** 2
+                else:
+                    gaps = c.mean - np.append(mean, 0)[c.position]
+                    squares = c.sums(self.weights * gaps**2 + c.scatter)
+                squares += outside * mean**2
             else:  # The column has both signs, so nothing cancels.
                 raw = c.by_level(self.weights * c.mean**2 + c.scatter)
                 squares = raw @ c.coding**2 - total * mean**2
@@ -211,7 +216,10 @@ class Design:
             table = np.transpose([c.values - centre[c.start] for c in own])
             indexed.append(Indexed(shared[used], len(table), None, table))
             places += [c.start for c in own]
-        indexed += [Indexed(c.position[used], c.levels, c.mean[used]) for c in others]
+        indexed += [
+            Indexed(c.position[used], c.levels, None if c.indicator else c.mean[used])
+            for c in others
+        ]
         matrix = BlockMatrix(len(cells), numeric, centres, indexed)
         mapping, first = np.zeros((matrix.width, self.width + (extra is not None))), 1 + len(places)
         mapping[np.arange(1, first), places] = 1

@@ -205,7 +205,8 @@ class OnDemand:
             if (effects := self._recent.get(key)) is None:
                 effects = self.effects(request.levels, rows, own)
                 with self._lock:
-                    self._recent |= {key: effects} if step > 1 else {}
+                    if step > 1:
+                        self._recent[key] = effects
                     if len(self._recent) > _REMEMBERED:
                         del self._recent[next(iter(self._recent))]
             found[start : start + step] = request(effects, rows)

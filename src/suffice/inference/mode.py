@@ -87,6 +87,15 @@ def ascend(density: Density, point: Array, matrix: Array) -> Array:
     return np.asarray(point + matrix @ found.x) if found.fun < 0 else point
 
 
+def definite(matrices: Array) -> Array:
+    """Far from the mode the curvature can be negative; its size is still a guide."""
+    if matrices.shape[-1] == 1:
+        return np.abs(matrices)
+    values, vectors = np.linalg.eigh(matrices)
+    mended = (vectors * np.abs(values)[..., None, :]) @ vectors.swapaxes(-1, -2)
+    return np.where((values[..., :1] < 0)[..., None], mended, matrices)
+
+
 def whiten(curvature: Array) -> tuple[Array, Array]:
     """A matrix that whitens the curvature's magnitude, and the sign of each direction's."""
     diagonal = np.abs(curvature.diagonal())

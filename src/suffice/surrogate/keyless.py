@@ -17,6 +17,7 @@ from suffice.expr.arrays import Array, Bindings
 from suffice.expr.derivatives import differentiable, gradient
 from suffice.expr.nodes import Dot, Expr, Gather, Sum, const
 from suffice.expr.rewrites import substitute
+from suffice.inference.mode import definite
 from suffice.inference.posterior import Outer
 from suffice.surrogate.expansion import Expansion, Point
 from suffice.surrogate.parts import Part, Sums
@@ -31,8 +32,7 @@ def _definite(matrix: Array) -> Array:
     with suppress(np.linalg.LinAlgError):
         np.linalg.cholesky(scaled + 1e-9 * np.eye(len(scaled)))
         return matrix
-    values, vectors = np.linalg.eigh(scaled)
-    return np.asarray((vectors * np.abs(values)) @ vectors.T * np.outer(scales, scales))
+    return np.asarray(definite(scaled) * np.outer(scales, scales))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -144,7 +144,8 @@ def with_clusters(check: Check, reader: Reader, column: Data) -> Check:
             "does to the intervals"
         )
         findings += [f"{few}."] * modelled
-        problems += [f"{few}: try (1 | {name})."] if not modelled else []
+        if not modelled:
+            problems.append(f"{few}: try (1 | {name}).")
     elif not np.isfinite(ratios).all():
         problems.append(
             f"The effect of clustering by {name} could not be measured, because the posterior "

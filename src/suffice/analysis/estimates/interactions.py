@@ -134,7 +134,8 @@ class InteractionTest:
         own = Factor(name, self._column, column=reader.declared(self._column))
         classes = Grouping([own if self._cut is None else Factor(name, self._column > self._cut)])
         groupings = [Grouping([factor]) for factor in unread]
-        groupings += [Grouping(by.factors)] if len(by.factors) > 1 else []
+        if len(by.factors) > 1:
+            groupings.append(Grouping(by.factors))
         self._residuals = ResidualSums(reader, pairs, classes, groupings)
         self.reader = SummingReader(self._residuals)
 

@@ -78,14 +78,19 @@ class _Design:
         levels = sum(self.gaps[:, place[rows]] * value[rows] for place, value in self.indexed)
         return np.asarray(self.dense_gaps @ self.centred[:, rows] + levels)
 
+    def _dense_with_levels(self, other: "_Design") -> Array | float:
+        crossed = self.dense_gaps.T @ other.gaps
+        return sum(
+            value * np.einsum("cr,cr->r", crossed.take(place, axis=1), self.centred)
+            for place, value in other.indexed
+        )
+
     def covariance(self, other: "_Design") -> Array:
         """With another predictor, in each row."""
         crossed = self.dense_gaps.T @ other.dense_gaps
         total = np.einsum("cr,cr->r", self.centred, crossed @ other.centred)
-        for a, b in (self, other), (other, self):
-            crossed = a.dense_gaps.T @ b.gaps
-            for place, value in b.indexed:
-                total += value * np.einsum("cr,cr->r", crossed.take(place, axis=1), a.centred)
+        total += (one_way := self._dense_with_levels(other))
+        total += one_way if other is self else other._dense_with_levels(self)
         crossed = self.gaps.T @ other.gaps
         for (here, value), (there, times) in product(self.indexed, other.indexed):
             total += value * times * crossed[here, there]

@@ -168,7 +168,8 @@ def _plotted(question: Question) -> list[tuple[str, ...]]:
     pairs = [columns for columns in own if len(columns) == 2 and set(columns) <= set(read)]
     paired = {column: pair for pair in reversed(pairs) for column in pair}
     others = [b.value for b in model.blocks if b.grouped] + [p.offset for p in model.predictors]
-    others += columns_of(split_product(exprs[0])[0]) if terms else []
+    if terms:
+        others += columns_of(split_product(exprs[0])[0])
     singles = [c for c in read if c not in columns_of(*others)]
     ordered = [c for c in (*columns_of(*(b.value for b in terms)), *singles) if c in read]
     every = [*(paired.get(column, [column]) for column in ordered), *pairs]

@@ -29,7 +29,10 @@ def _finding(layout: Layout, sandwich: Sandwich, cluster: Sequence[Data]) -> str
     pairs = zip(cluster, sandwich.clusters, strict=True)
     units = listing(f"{own.clusters:,} clusters by {column.name}" for column, own in pairs)
     causes = ["the survey weights"] if layout.model.rescaled else []
-    causes += [units] if cluster else [] if causes else ["the variance that the rows have"]
+    if cluster:
+        causes.append(units)
+    elif not causes:
+        causes.append("the variance that the rows have")
     return f"The intervals allow for {' and '.join(causes)}."
 
 

@@ -13,7 +13,7 @@ from scipy import sparse
 
 from suffice.collapsing.matrix import inverse_cholesky
 from suffice.expr.arrays import Array
-from suffice.inference.mode import MANY
+from suffice.inference.mode import MANY, definite
 
 type Matrix = Any  # Dense, or a SciPy sparse array.
 
@@ -59,15 +59,6 @@ class Varying:
     basis: Array | None = None  # If set, a "level" is a column of this.
     ridge: Ridge | None = None
     rotated: bool = True  # If not, the basis is a triangle with a unit diagonal.
-
-
-def _definite(matrices: Array) -> Array:
-    """Far from the mode the curvature can be negative; its size is still a guide."""
-    if matrices.shape[-1] == 1:
-        return np.abs(matrices)
-    values, vectors = np.linalg.eigh(matrices)
-    mended = (vectors * np.abs(values)[..., None, :]) @ vectors.swapaxes(-1, -2)
-    return np.where((values[..., :1] < 0)[..., None], mended, matrices)
 
 
 def _inverse_root(matrix: Array) -> Array:
@@ -166,7 +157,7 @@ class Elimination:
         assert block.factor is not None
         span, (levels, k, _) = block.span, block.factor.shape
         precision, effects = _prior_precision(block.factor), self._x[span]
-        prior, own = _block_diagonal(precision).toarray(), _definite(self._information[span, span])
+        prior, own = _block_diagonal(precision).toarray(), definite(self._information[span, span])
         step, slopes = self._remove(
             span, _inverse_root(own + prior), self._gradient[span] - prior @ effects
         )
@@ -175,7 +166,7 @@ class Elimination:
         parts = own.reshape(k, levels, k, levels)
         basis = np.linalg.eigh(sum(parts[a, :, a] / precision[0, a, a] / 4**a for a in range(k)))[1]
         turn = np.kron(np.eye(k), basis)
-        information = _definite(_by_level(turn.T @ own @ turn, levels))
+        information = definite(_by_level(turn.T @ own @ turn, levels))
         scale = _block_diagonal(information + precision) @ turn.T
         return Varying(
             information, (scale @ (effects + step)).reshape(k, levels), scale @ slopes, basis
@@ -185,7 +176,7 @@ class Elimination:
         assert block.factor is not None
         span, (levels, k, _) = block.span, block.factor.shape
         precision, effects = _prior_precision(block.factor), self._x[span]
-        information = _definite(_lumped(self._information[span, span], levels))
+        information = definite(_lumped(self._information[span, span], levels))
         total = information + precision
         inverse = _block_diagonal(1 / total if k == 1 else np.linalg.inv(total))
         ridge = self._ridge(block, total, precision)
