@@ -93,7 +93,7 @@ class Layout:
         if len(codes) > 1:
             return self.levels.positions(plate, codes).astype(float)
         levels = np.arange(len(self.levels.labels(plate.axes[0])))
-        return self.levels.positions(plate, [levels]).astype(float).take(codes[0])
+        return np.asarray(self.levels.positions(plate, [levels]).astype(float).take(codes[0]))
 
     def _check_sizes(self) -> None:
         self.levels.check(self.model.blocks)

@@ -106,9 +106,8 @@ class Kernel:
         self.whiten(np.zeros(self.dense), np.eye(self.dense))
         self._table_address = self.table.ctypes.data
         # How many values one call reads, as a measure of its cost. Scratch is read many times.
-        self.reads = 3 * self._used + sum(
-            x.size for x in (*self._held.values(), *self._matrices.values())
-        )
+        self.reads = 3 * self._used + sum(values.size for values in self._held.values())
+        self.reads += sum(panels.size for panels in self._matrices.values())
 
     def _arrays(self, slots: Sequence[Slot], narrow: bool) -> dict[Slot, Array]:
         """The data and the indices."""
