@@ -42,8 +42,12 @@ nav:
   - Reference:
       - formulas.md
       - families.md
+      - priors.md
       - programs.md
       - coming-from.md
+      - command.md
+      - files.md
+      - formats.md
       - dialects.md
       - dist.md
       - limits.md
