@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -30,12 +30,10 @@ from suffice.inference.stages import Stages
 from suffice.memory import MANY_ROWS, release_unused, reusing_memory
 from suffice.model.model import Spec
 from suffice.scanning.reduction import Collapsed, Planner, collapse, lay_over, scan_cells
-from suffice.surrogate.certificate import MOST_DEVIATION, MOST_ERROR, Certificate
-from suffice.surrogate.checking import check, errors_at
-from suffice.surrogate.expansion import LADDER, Method
+from suffice.surrogate.certificate import Certificate
+from suffice.surrogate.expansion import Method
 from suffice.surrogate.kinks import held_cells
-from suffice.surrogate.resampling import resampled
-from suffice.surrogate.search import Search, SearchFailed, with_likelihood
+from suffice.surrogate.ladder import climb
 from suffice.surrogate.strata import Strata
 from suffice.surrogate.surrogate import Surrogate
 from suffice.threads import one_thread
@@ -72,7 +70,7 @@ def over_cells(collapsed: Collapsed, settings: Settings, clock: Stages) -> Outco
     layout, method, why = collapsed.layout, settings.method, list[str]()
     with one_thread():
         clock.begin("compile")
-        posterior = bind(layout)
+        posterior = bind(layout, scored=False)
         if (
             method in ("integrated", "blocked")
             or (method == "laplace" and not all(effects.tied for effects in posterior.effects))
@@ -91,7 +89,7 @@ def over_cells(collapsed: Collapsed, settings: Settings, clock: Stages) -> Outco
             except NotApplicable as error:
                 why.append(f"NUTS sampled every level, since {error}.")
                 clock.begin("compile")
-        found = run(posterior, settings, clock)
+        found = run(bind(layout), settings, clock)
         return Outcome(collapsed, replace(found, notes=(*found.notes, *why)))
 
 
@@ -126,50 +124,29 @@ class _Driver:
     def by_surrogate(
         self, collapsed: Collapsed, kind: Callable[[Layout, Mapping[Expr, Expr]], Method]
     ) -> Outcome:
-        layout, clock, why = collapsed.layout, self.clock, ""
+        layout, clock = collapsed.layout, self.clock
         clock.begin("surrogate")
         require_method(posterior := bind(layout, scored=False), self.settings)
         levels = sum(layout.bindings.sizes[e.plate] for e in posterior.effects if not e.tied)
         holdable = (self.source.engine.size or math.inf) <= MAX_CELLS
         if self.settings.method == "auto" and levels > 5 * MOST_RICH and holdable:
             raise NotApplicable("NUTS would have to sample every level")  # The first rows hid them.
-        method, rng = kind(layout, posterior.natural), np.random.default_rng(self.settings.seed)
-        search = Search(method, posterior)
-        for fineness in LADDER:
-            try:
-                expansion = search.converge(fineness)
-                posterior = with_likelihood(search.posterior, expansion)
-                sampled = Sampled(posterior, self.settings, rng, clock)
-            except SearchFailed as error:
-                why = str(error)
-                continue
-            clock.begin("certify")
-            verdict = check(method, expansion, sampled, rng)
-            if verdict.passed:
-                further = (*layout.cells.passes, *method.reasons)
-                surrogate = Surrogate(
-                    **vars(layout.cells.outline(len(expansion.counts))),
-                    collapsed=collapsed,
-                    passes=further,
-                    recipe=self.spec.recipe(),
-                    expansion=expansion,
-                    posterior=posterior,
-                    certificate=Certificate(verdict.error, verdict.draws, len(further) + 1),
-                )
-                return Outcome(collapsed, sampled.labelled(), surrogate, surrogate.certificate)
-            why = (
-                f"the finest surrogate was off by an sd of {verdict.error:.2g} and at worst by "
-                f"{verdict.worst:.2g}, where the limits are {MOST_ERROR} and {MOST_DEVIATION}"
-            )
-            if expansion.is_finest or (fineness is LADDER[-1] and self.source.engine.local):
-                errors = partial(errors_at, method, expansion, sampled, "weighted the draws")
-                if (draws := resampled(errors, sampled, rng)) is None:
-                    break
-                sampled.draws = draws
-                found = sampled.labelled()
-                return Outcome(collapsed, replace(found, notes=(*found.notes, _RESAMPLED)))
-            clock.begin("surrogate")
-        raise NotApplicable(why)
+        method = kind(layout, posterior.natural)
+        found = climb(method, posterior, self.settings, clock, self.source.engine.local)
+        run, verdict = found.sampled.labelled(), found.verdict
+        if not verdict.passed:
+            return Outcome(collapsed, replace(run, notes=(*run.notes, _RESAMPLED)))
+        further = (*layout.cells.passes, *method.reasons)
+        surrogate = Surrogate(
+            **vars(layout.cells.outline(len(found.expansion.counts))),
+            collapsed=collapsed,
+            passes=further,
+            recipe=self.spec.recipe(),
+            expansion=found.expansion,
+            posterior=found.sampled.posterior,
+            certificate=Certificate(verdict.error, verdict.draws, len(further) + 1),
+        )
+        return Outcome(collapsed, run, surrogate, surrogate.certificate)
 
     def choose(self) -> Outcome:
         if self.outlook.has_many_levels(self.settings.method):

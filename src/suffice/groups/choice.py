@@ -4,24 +4,32 @@ import math
 from contextlib import suppress
 from dataclasses import replace
 
+import numpy as np
+
 from suffice.collapsing.layout import Layout
 from suffice.collapsing.row_model import NotApplicable
-from suffice.errors import ModelError
+from suffice.errors import ModelError, counted
 from suffice.expr.nodes import params_of
 from suffice.groups.blocked import WARMUP, sample_in_blocks, seconds_for_a_sweep
 from suffice.groups.groupings import Grouping, groupings_of, with_tied_shared
-from suffice.groups.integrated import sample_integrated
+from suffice.groups.integrated import RESAMPLED, sample_integrated
 from suffice.groups.nest import Nest
 from suffice.groups.on_demand import OnDemand, with_levels_held
+from suffice.groups.wide.separation import Separated
+from suffice.groups.wide.surrogate import IntegratedCells
+from suffice.inference.binding import bind
 from suffice.inference.posterior import Posterior
-from suffice.inference.run import Run
+from suffice.inference.run import Run, require_method
 from suffice.inference.settings import Settings
 from suffice.inference.stages import Stages
 from suffice.surrogate.certificate import Certificate
+from suffice.surrogate.ladder import climb
 
+_WIDE = 14  # Parameters beside the largest grouping.
 _MOST_BESIDE = 300  # Effects of a grouping that stays among the parameters.
 _MOST_TIED, _FEW_CELLS = 100, 200_000
 _MOST_HELD = 2**22  # Draws of the levels. Past this they are drawn on demand.
+_MOST_DRAWN = 10**8  # Cells × draws, past which drawing them all would outlast the fit.
 
 
 def _without(posterior: Posterior, groupings: list[Grouping]) -> Posterior:
@@ -76,12 +84,43 @@ def _seconds_in_blocks(layout: Layout, posterior: Posterior, settings: Settings)
     )
 
 
+def _wide(
+    layout: Layout, posterior: Posterior, settings: Settings, clock: Stages
+) -> tuple[Run, Certificate | None]:
+    """`posterior` need have no likelihood."""
+    grouping, sizes = groupings_of(posterior)[0], posterior.bindings.sizes
+    kept = _without(posterior, [grouping])
+    width = sum(len(x) for x in kept.start().values())
+    if width < _WIDE or grouping.tied:
+        raise NotApplicable("differences of gradients are as quick")
+    require_method(kept, settings)
+    clock.begin("integrate")
+    method = IntegratedCells(Separated(layout, posterior, grouping))
+    with np.errstate(all="ignore"):
+        found = climb(method, kept, settings, clock, local=True)
+    run, verdict = found.sampled.labelled(), found.verdict
+    lead = f"{counted(sizes[grouping.plate], 'level')} integrated out on {method.nodes} nodes."
+    run = replace(
+        run,
+        settings=replace(settings, method="integrated") if settings.has_chains else settings,
+        description=f"{lead} {run.description}{'' if verdict.passed else RESAMPLED}",
+    )
+    passes = len(layout.cells.passes) + 1
+    return run, Certificate(verdict.error, verdict.draws, passes) if verdict.passed else None
+
+
 def _run(
     layout: Layout, posterior: Posterior, settings: Settings, clock: Stages
 ) -> tuple[Run, Certificate | None]:
     method, draws = settings.method, settings.chains * settings.draws
     if all(grouping.tied for grouping in groupings_of(posterior)):
         raise NotApplicable("the model has no group effects")
+    if method != "blocked":
+        try:
+            return _wide(layout, posterior, settings, clock)
+        except NotApplicable as e:
+            print("NOT WIDE", e)
+    posterior = bind(layout)
     if method != "blocked":
         budget = _seconds_in_blocks(layout, posterior, settings) if method == "auto" else math.inf
         try:
@@ -127,6 +166,7 @@ def run_with_groups(
     others = [variable for variable in posterior.variables if variable.name not in held]
     run = replace(run, on_demand=tuple(dict.fromkeys(variable.name for variable in others)))
     count = sum(variable.size for variable in others)
-    if 0 < count * run.values.shape[0] * run.values.shape[1] <= _MOST_HELD:
+    draws = run.values.shape[0] * run.values.shape[1]
+    if 0 < count * draws <= _MOST_HELD and len(layout.cells) * draws <= _MOST_DRAWN:
         run = with_levels_held(run, OnDemand(layout, run))
     return run, certificate

@@ -28,6 +28,7 @@ from suffice.surrogate.certificate import MOST_ERROR
 from suffice.surrogate.checking import RANDOM_DRAWS, Verdict, choose
 from suffice.surrogate.resampling import MOST_SPREAD, resampled
 
+RESAMPLED = " The draws of a surrogate were resampled by the integral."
 _WARMUP = 200
 _CHECKED, _BEYOND = 4, 1.2
 _QUICK = 0.02  # Seconds for a value. A slower integral has so many levels that it is nearly normal.
@@ -150,7 +151,7 @@ def _by_surrogate(
     if (draws := resampled(errors, sampled, rng)) is None:
         return None
     sampled.draws = draws
-    return sampled.labelled(), None, " The draws of a quadratic were resampled by the integral."
+    return sampled.labelled(), None, RESAMPLED
 
 
 def _directly(

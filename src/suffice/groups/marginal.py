@@ -17,7 +17,7 @@ from suffice.groups.anchors import Anchors, Bound, Placed
 from suffice.groups.nest import Nest
 from suffice.threads import cores, in_parallel
 
-_NODES = {1: (3, 5, 7, 9, 11, 15, 21, 31, 45, 65, 101, 151), 2: (3, 5, 7, 9, 11, 15, 21, 31)}
+NODES = {1: (3, 5, 7, 9, 11, 15, 21, 31, 45, 65, 101, 151), 2: (3, 5, 7, 9, 11, 15, 21, 31)}
 _MOST_KEPT = 3_000_000  # Cells. Past this, each pass binds its chunks anew.
 _SHIFT = 0.01  # In posterior sds: how far more nodes may still move the result.
 _DRIFT = 8  # Across the posterior, that error changes by about this share of itself over √levels.
@@ -82,9 +82,9 @@ class Marginal:
     def __init__(self, nest: Nest, levels: Array, counts: Array) -> None:
         conditional = nest.conditionals[-1]
         self.exact, size = conditional.is_gaussian, len(conditional.nodes)
-        if not self.exact and size not in _NODES:
+        if not self.exact and size not in NODES:
             raise NotApplicable(f"{size} effects a level are too many for quadrature")
-        self._ladder, self._rung, self._size = _NODES.get(size, _NODES[1]), 2, size
+        self._ladder, self._rung, self._size = NODES.get(size, NODES[1]), 2, size
         self._rough, self._levels = self._rung, counts.sum()
         self.cells = int(nest.cells[levels].sum())
         kept = self.cells <= _MOST_KEPT

@@ -28,7 +28,7 @@ from suffice.expr.rewrites import rebuild, transform
 from suffice.expr.separation import degree, without_constants
 from suffice.groups.groupings import Grouping
 
-_ENTANGLED = "a row reads several levels of one grouping, so the levels are not independent"
+ENTANGLED = "a row reads several levels of one grouping, so the levels are not independent"
 
 
 @dataclass(frozen=True)
@@ -94,14 +94,14 @@ class _Flattener:
                 inverse[targets] = np.arange(len(targets))
                 if np.count_nonzero(inverse[:size] < len(targets)) == len(targets):
                     return self.at(source, bindings.data(inverse[places], self.plate))
-        raise NotApplicable(_ENTANGLED)
+        raise NotApplicable(ENTANGLED)
 
     def flat(self, value: Expr) -> Expr:
         def replace(node: Expr) -> Expr | None:
             if node.plate == self.plate and isinstance(node, Call | Gather):
                 return self.at(node.value, node.index) if isinstance(node, Gather) else None
             if self._entangled(node) or (node.plate and isinstance(node, Scatter | Param)):
-                raise NotApplicable(_ENTANGLED)
+                raise NotApplicable(ENTANGLED)
             return node
 
         return transform([value], replace)[0]
@@ -114,7 +114,7 @@ class _Flattener:
             own = dict(zip(indices, bindings.evaluate_all(indices), strict=True))
             level = reduce(np.minimum, own.values())
             if len(own) > 1 and any(((x != level) & (x < size)).any() for x in own.values()):
-                raise NotApplicable(_ENTANGLED)
+                raise NotApplicable(ENTANGLED)
             levels[plate] = bindings.data(level if level.max() < size else level % size, self.plate)
             for read in reads:
                 masked[read] = Gather(read.value, levels[plate])
@@ -145,7 +145,7 @@ def tables_of(
                 own = _Flattener(over, groupings, bindings)
                 tables.append(own.table(own.flat(value)))
             case _:
-                raise NotApplicable(_ENTANGLED)
+                raise NotApplicable(ENTANGLED)
     return tables, f.add_all(rest)
 
 

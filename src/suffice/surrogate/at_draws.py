@@ -29,7 +29,7 @@ def _data(name: str, slot: int, place: int = 0, plate: str | None = ROWS) -> Dat
 
 
 class AtDraws:
-    def __init__(self, predictors: Predictors) -> None:
+    def __init__(self, predictors: Predictors, density: Expr | None = None) -> None:
         self._predictors, self._slots, x = predictors, predictors.slots, predictors.node
         self._fixed = Bindings({None: 1, x.plate: predictors.width})
         self._etas: dict[Expr, Expr] = {}
@@ -47,15 +47,15 @@ class AtDraws:
                 numeric = 1 if slot.matrix.indexed[j].numeric is None else _data("number", k, j)
                 parts.append(Gather(effects, _data("index", k, j)) * numeric)
             self._etas[slot.node] = f.add_all(parts)
-        self._density = without_constants(predictors.density)
+        self._density = without_constants(density or predictors.density)
         self._shapes = [slot for slot in self._slots if slot.matrix.width == 1]
 
     def _total(self, density: Expr) -> Expr:
         return Sum(transform([density], self._etas.get)[0], ROWS)
 
-    def _function(self, part: Part, results: Results, known: dict[Expr, Array]) -> Function:
+    def _function(self, part: Part, results: Results, more: Bindings) -> Function:
         """From draws × coordinates to draws × the results, end to end."""
-        known = {**known, **self._fixed.arrays, **part.inputs}
+        known = {**more.arrays, **self._fixed.arrays, **part.inputs}
         for k, chunk in enumerate(part.chunks):
             known[_data("matrix", k, 0, None)] = chunk.dense.T
             for j, column in enumerate(chunk.dense[:_FEW_COLUMNS]):
@@ -64,7 +64,7 @@ class AtDraws:
                 known[_data("index", k, j)] = block.index
                 if block.numeric is not None:
                     known[_data("number", k, j)] = block.numeric
-        bindings = Bindings(self._fixed.sizes | {ROWS: len(part)}, known)
+        bindings = Bindings(more.sizes | self._fixed.sizes | {ROWS: len(part)}, known)
         return Function([self._predictors.node], results, bindings, "many points")
 
     def _summed(self, results: Results, draws: Array) -> Array:
@@ -74,7 +74,7 @@ class AtDraws:
 
         def work(part: Part) -> Array:
             return np.asarray(
-                sum(self._function(own, results, {})(draws) for own in part.split(most))
+                sum(self._function(own, results, Bindings())(draws) for own in part.split(most))
             )
 
         return np.asarray(sum(each_part(self._predictors, work)))
@@ -122,7 +122,7 @@ class AtDraws:
         def work(part: Part) -> tuple[Array, Array, Array]:
             pairs = zip(centres, part.etas(centre), strict=True)
             known: dict[Expr, Array] = {c: eta if c.plate else eta[:1] for c, eta in pairs}
-            found = self._function(part, results, known)(steps)
+            found = self._function(part, results, Bindings(arrays=known))(steps)
             means = np.full(len(steps), 1 / len(steps)) @ found
             remainders, *by_row = means[2 + len(narrow) :].reshape(1 + len(wide), -1)
             slopes = np.zeros(len(centre))

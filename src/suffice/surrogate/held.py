@@ -133,8 +133,8 @@ class HeldCells:
         linear = gradient(differentiable([piece.squares.mean])[0], [mean])[0] is ONE
         return replace(piece.squares, scale=scale) if linear and scale.plate is None else None
 
-    def _quadratic(self, point: Point, settled: bool) -> Keyless:
-        x = point[self.node]
+    def _sums(self, x: Array) -> tuple[float, Array, Array, Array]:
+        """The log-likelihood, its gradient and Hessian, and each row's weight in its pool."""
 
         def work(part: Part) -> tuple[float, Array, Array, Array]:
             rowwise = part.rowwise(x)
@@ -144,6 +144,10 @@ class HeldCells:
         for part in each_part(self.predictors, work):
             value, slopes, hessian = value + part[0], slopes + part[1], hessian + part[2]
             averaging.append(part[3])
+        return value, slopes, hessian, np.concatenate(averaging)
+
+    def _quadratic(self, point: Point, settled: bool) -> Keyless:
+        value, slopes, hessian, averaging = self._sums(point[self.node])
         if not settled:  # Far from the mode, the curvature between a mean and a scale misleads.
             slot_of = np.repeat(np.arange(len(self.slots)), [s.matrix.width for s in self.slots])
             hessian *= slot_of[:, None] == slot_of
@@ -156,7 +160,7 @@ class HeldCells:
             linear=slopes,
             hessian=hessian,
             quadratic=hessian,
-            averaging=np.concatenate(averaging),
+            averaging=averaging,
         )
 
     def expand(self, point: Point, fineness: Fineness, probes: Point) -> Expansion:
@@ -202,6 +206,9 @@ class HeldCells:
     def gradients(self, points: Point, reason: str) -> Point:
         return {self.node: self._at_draws.gradients(points[self.node])}
 
+    def _probe(self, centre: Array, steps: Array) -> tuple[Array, Array, Array]:
+        return self._at_draws.probe(centre, steps)
+
     def _worth_keeping(self) -> int:
         """More rows would cost the sampler more than resampling by all of them. In nanoseconds,
         a row's gradient takes about 16 + 2 for a factor + 0.7 for a number, for 2.5 a draw."""
@@ -232,7 +239,7 @@ class HeldCells:
             return expansion
         centre = mode[self.node]
         steps = probes[self.node][:_PAIRS] - centre
-        values, slopes, remainders = self._at_draws.probe(centre, steps)
+        values, slopes, remainders = self._probe(centre, steps)
         points: Point = {self.node: centre + np.r_[steps, -steps]}
         tried: list[tuple[float, Keyless]] = []
         groups, split = self._groups(expansion)

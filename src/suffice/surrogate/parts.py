@@ -23,7 +23,7 @@ def _pairs(count: int) -> list[tuple[int, int]]:
 
 
 @lru_cache(maxsize=4)
-def _derivatives(density: Expr, nodes: tuple[Param, ...]) -> list[Expr]:
+def derivatives(density: Expr, nodes: tuple[Param, ...]) -> list[Expr]:
     first = differentiable(gradient(density, nodes))
     second = [gradient(slope, nodes[a:]) for a, slope in enumerate(first)]
     return [density, *first, *(entry for row in second for entry in row)]
@@ -66,15 +66,16 @@ class Part:
 
     def rowwise(self, x: Array) -> Array:
         """Each row's density, then its first and second derivatives in the predictors."""
-        return self.evaluate(_derivatives(self.predictors.density, self.predictors.nodes), x)
+        return self.evaluate(derivatives(self.predictors.density, self.predictors.nodes), x)
 
     def sums(self, rowwise: Array) -> Sums:
         chunks, spans = self.chunks, [slot.span for slot in self.predictors.slots]
         value, first, second = np.split(rowwise, [1, 1 + len(chunks)])
-        hessian = np.empty((self.predictors.width,) * 2)
+        hessian = np.zeros((self.predictors.width,) * 2)
         for (a, b), weights in zip(_pairs(len(chunks)), second, strict=True):
-            hessian[spans[a], spans[b]] = block = chunks[a].cross(weights, chunks[b])
-            hessian[spans[b], spans[a]] = block.T if a != b else block
+            if weights.any():
+                hessian[spans[a], spans[b]] = block = chunks[a].cross(weights, chunks[b])
+                hessian[spans[b], spans[a]] = block.T if a != b else block
         slopes = [chunk.sums(own[None])[0] for chunk, own in zip(chunks, first, strict=True)]
         return float(value.sum()), np.concatenate(slopes), hessian
 

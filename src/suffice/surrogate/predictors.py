@@ -1,6 +1,6 @@
 """A model's cells as block matrices, one for each linear predictor, and a density in those."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -59,8 +59,19 @@ class Predictors:
     `density` is that of one cell, by the slots and by stand-ins for its data, the `inputs`.
     """
 
-    def __init__(self, layout: Layout, natural: Mapping[Expr, Expr]) -> None:
-        """`natural` gives each parameter by the sampler's unknowns."""
+    def __init__(
+        self,
+        layout: Layout,
+        natural: Mapping[Expr, Expr],
+        left_out: Set[Expr] = frozenset(),
+        further: Sequence[Expr] = (),
+    ) -> None:
+        """`natural` gives each parameter by the sampler's unknowns.
+
+        Blocks that read a parameter which is `left_out` are set `apart`, each with its slot and its
+        coefficients. Each `further` scalar gets a slot, which no cell reads.
+        """
+        self.apart: list[tuple[Param, Indexed, Expr]] = []
         self.layout, model, bindings = layout, layout.model, layout.bindings
         linear = linear_predictors(model)
         self._bending = bending(model, linear)
@@ -90,7 +101,8 @@ class Predictors:
         self.slots: list[Slot] = []
         widest = sum(bindings.sizes[parameter.node.plate] for parameter in model.parameters)
         self._step = chunk_rows(len(layout.values), widest, len(terms))
-        parts = [part for x in linear.values() for part in self._add(x)]
+        more = [Linear(Param(f"further #{k}", ROWS), x, ZERO, {}) for k, x in enumerate(further)]
+        parts = [part for x in (*linear.values(), *more) for part in self._add(x, left_out)]
         self.nodes = tuple(slot.node for slot in self.slots)
         self.width = self.slots[-1].span.stop
         self.node = Param("the coordinates", plate := bindings.plate("coordinates", self.width))
@@ -115,7 +127,7 @@ class Predictors:
         }
         return transform([density], fixed.get)[0]
 
-    def _add(self, linear: Linear) -> list[Expr]:
+    def _add(self, linear: Linear, left_out: Set[Expr]) -> list[Expr]:
         """Make its slot, and give its coefficients as vectors."""
         values, bindings = self.layout.values, self.layout.bindings
         scalars: dict[Expr, Expr] = {}
@@ -127,10 +139,12 @@ class Predictors:
                     scalars[term] = part
                     continue
                 numeric = None if term is ONE else values(term)
-                indexed.append(
-                    Indexed(values(index).astype(np.intp), bindings.sizes[part.plate], numeric)
-                )
-                vectors.append(part)
+                block = Indexed(values(index).astype(np.intp), bindings.sizes[part.plate], numeric)
+                if left_out.isdisjoint(params_of(part)):
+                    indexed.append(block)
+                    vectors.append(part)
+                else:
+                    self.apart.append((linear.slot, block, part))
         base, start = scalars.pop(ONE, ZERO), self.slots[-1].span.stop if self.slots else 0
         if (stop := start + 1 + len(scalars) + sum(block.levels for block in indexed)) > MAX_WIDTH:
             raise NotApplicable(f"it has over {MAX_WIDTH:,} coefficients and group effects")

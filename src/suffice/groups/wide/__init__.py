@@ -1,0 +1,1 @@
+"""One large grouping beside many coefficients, integrated out on their block matrices."""

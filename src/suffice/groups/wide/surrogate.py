@@ -1,0 +1,206 @@
+"""A surrogate without keys for the integral.
+
+Its pools and kept rows are those of the plain model in which each level has its mean effects. They
+are scored where the levels' response leaves them, so that a coefficient which the levels can absorb
+hardly moves them. A sample of levels, each as a normal, gives the integral's shape in the scales.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+
+from suffice.collapsing.matrix import rounded
+from suffice.collapsing.row_model import NotApplicable
+from suffice.expr.arrays import Array, Bindings
+from suffice.expr.derivatives import differentiable, gradient
+from suffice.expr.nodes import Dot, Expr, Gather, Sum, const
+from suffice.expr.rewrites import substitute
+from suffice.expr.triangles import dot
+from suffice.groups.conditional import Spread
+from suffice.groups.marginal import NODES, rule
+from suffice.groups.wide.at_draws import IntegralAtDraws
+from suffice.groups.wide.runs import Levels, Normals, Rule, in_runs
+from suffice.groups.wide.separation import Separated
+from suffice.surrogate.at_draws import AtDraws
+from suffice.surrogate.expansion import Point
+from suffice.surrogate.held import HeldCells
+from suffice.surrogate.keyless import Keyless
+from suffice.surrogate.parts import Sums
+from suffice.surrogate.search import SearchFailed
+from suffice.threads import in_parallel
+
+_LADDERS = NODES | {3: (3, 5, 7, 9)}
+_SAMPLED = 512  # Levels.
+_PAIRS, _WIDER, _ACCURATE = 8, 2, 0.02  # More nodes must change so little, so far out.
+_NEAR = 50  # Times the posterior's own spread, in squared sds.
+
+
+class _Scales:
+    """The normals' integral as a function of the scales, less its quadratic about a point."""
+
+    def __init__(self, whole: Separated, normals: Normals, x: Array) -> None:
+        count = normals.pull.shape[-1]
+        chosen = np.random.default_rng(0).permutation(count)[:_SAMPLED]
+        self._whole, self._weight = whole, count / len(chosen)
+        self._curvature, self._pull = normals.curvature[..., chosen], normals.pull[:, chosen]
+        self._point = x[-len(whole.scales) :]
+        self._quadratic = self._sums(self._point)
+
+    def _integral(self, scales: Sequence[Expr], bindings: Bindings) -> Expr:
+        plate = bindings.plate("sampled levels", self._pull.shape[-1])
+        curvature = [[bindings.data(x, plate) for x in row] for row in self._curvature]
+        spread = Spread(self._whole.grouping_by(scales).factor, curvature)
+        pull = spread.transposed_times([bindings.data(x, plate) for x in self._pull])
+        return bindings.data(self._weight) * Sum(dot(pull, pull) / 2 - spread.shrinkage, plate)
+
+    @cached_property
+    def _derivatives(self) -> tuple[list[Expr], Bindings]:
+        scales, bindings = self._whole.scales, Bindings()
+        (value,) = differentiable([self._integral(scales, bindings)])
+        first = differentiable(gradient(value, scales))
+        return [value, *first, *(y for x in first for y in gradient(x, scales))], bindings
+
+    def _sums(self, scales: Array) -> Sums:
+        (exprs, bindings), count = self._derivatives, len(scales)
+        known = dict(zip(self._whole.scales, scales[:, None], strict=True))
+        found = np.concatenate(bindings.evaluate_all(exprs, known))
+        return found[0], found[1 : 1 + count], found[1 + count :].reshape(count, count)
+
+    def sums(self, scales: Array) -> Sums:
+        (value, slopes, hessian), step = self._quadratic, scales - self._point
+        own = self._sums(scales)
+        value += step @ (slopes + hessian @ step / 2)
+        return own[0] - value, own[1] - slopes - hessian @ step, own[2] - hessian
+
+    def written(self, scales: Sequence[Expr], bindings: Bindings) -> Expr:
+        (value, slopes, hessian), data = self._quadratic, bindings.data
+        steps = [x - data(at) for x, at in zip(scales, self._point, strict=True)]
+        means = [
+            data(slope) + dot([data(x / 2) for x in row], steps)
+            for slope, row in zip(slopes, hessian, strict=True)
+        ]
+        return self._integral(scales, bindings) - data(value) - dot(steps, means)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Integrated(Keyless):
+    response: Array  # From a step in the coordinates to the step that the rows feel.
+    scales: _Scales
+    count: int  # Of the scales.
+
+    def of_rows(self, bindings: Bindings) -> Expr:
+        x, width = self.predictors.node, self.predictors.width
+        plate, centre = str(x.plate), bindings.data(self.point[x], x.plate)
+        felt = centre + Dot(bindings.data(self.response), x - centre, plate, plate, False)
+        scales = [Gather(x, const(k)) for k in range(width - self.count, width)]
+        rows = substitute(super().of_rows(bindings), {x: felt})
+        return rows + self.scales.written(scales, bindings)
+
+    def sums(self, x: Array) -> Sums:
+        centre, own = self.point[self.predictors.node], slice(-self.count, None)
+        value, slopes, hessian = super().sums(centre + self.response @ (x - centre))
+        slopes, hessian = slopes @ self.response, self.response.T @ hessian @ self.response
+        more = self.scales.sums(x[own])
+        slopes[own] += more[1]
+        hessian[own, own] += more[2]
+        return value + more[0], slopes, hessian
+
+
+def _response(held: Array, released: Array, spans: Sequence[slice]) -> Array:
+    """In each slot, the regression of the rows less their levels' response on the rows."""
+    found = np.eye(len(held))
+    for span in spans:
+        own = -held[span, span]
+        own = own + np.diag(1e-8 * np.abs(own.diagonal()) + 1e-100)  # Columns may be aliased.
+        found[span, span] -= np.linalg.solve(own, released[span, span])
+    return rounded(np.nan_to_num(found), lambda _: 0)  # The quadratic makes up for it.
+
+
+class IntegratedCells(HeldCells):
+    def __init__(self, whole: Separated) -> None:
+        if len(whole.effects) not in _LADDERS:
+            raise NotApplicable(f"{len(whole.effects)} effects a level are too many for quadrature")
+        super().__init__(whole.predictors)
+        self._whole, self._ladder = whole, _LADDERS[len(whole.effects)]
+        self._runs = list(in_runs(whole, self.layout.bindings.sizes[whole.grouping.plate]))
+        self._squares, self.nodes = None, self._ladder[1]
+        self._last: _Integrated | None = None
+
+    def _rule(self, nodes: int) -> Rule:
+        return rule(nodes, len(self._whole.effects))
+
+    def _integral(self, nodes: int) -> IntegralAtDraws:
+        assert self._last is not None
+        x = self._last.point[self.node]
+        return IntegralAtDraws(self._whole, self._runs, x, self._rule(nodes))
+
+    def _sums(self, x: Array) -> tuple[float, Array, Array, Array]:
+        def work(run: Levels) -> tuple[float, Array, Array, Array]:
+            own = run.expand(x, self._rule(self.nodes))
+            averaging[run.cells] = self._averaging(own.rowwise)
+            return own.value, own.gradient, own.held, own.released
+
+        averaging, totals = np.empty(self._whole.size), [np.zeros(())] * 4
+        for part in in_parallel(work, self._runs):
+            totals = [total + own for total, own in zip(totals, part, strict=True)]
+        value, slopes, held, released = totals
+        self._response = _response(held, released, [slot.span for slot in self.slots])
+        return float(value), slopes, held + released, averaging
+
+    def _quadratic(self, point: Point, settled: bool) -> Keyless:
+        made, whole, self._last = super()._quadratic(point, settled), self._whole, None
+        if made.exact == -np.inf:
+            return made
+        parts = ([getattr(run.normals, x.name) for run in self._runs] for x in fields(Normals))
+        normals = Normals(*(np.concatenate(own, axis=-1) for own in parts))
+        self.predictors = whole.given(normals.mean)
+        bare = self._bare(np.zeros(0, np.intp))
+        made = replace(made, predictors=self.predictors, pools=bare.pools, kept=bare.kept)
+        self._last = _Integrated(
+            **{field.name: getattr(made, field.name) for field in fields(made)},
+            response=self._response,
+            scales=_Scales(whole, normals, point[self.node]),
+            count=len(whole.scales),
+        )
+        return self._last
+
+    def values(self, points: Point, reason: str) -> Array:
+        x, last = points[self.node], self._last
+        if last is not None:
+            steps = x - last.point[self.node]
+            if np.abs(np.vecdot(steps @ last.hessian, steps)).max() < _NEAR * (x.shape[1] + 10):
+                return self._integral(self.nodes).values(x)
+        found = in_parallel(lambda run: run.integrals(x, self._rule(self.nodes)), self._runs)
+        return np.asarray(sum(found))
+
+    def gradients(self, points: Point, reason: str) -> Point:
+        return {self.node: self._integral(self.nodes).gradients(points[self.node])}
+
+    def _choose_nodes(self, centre: Array, steps: Array) -> None:
+        """The fewest that give what more do. If the search had too few, it must go on."""
+        points = centre + _WIDER * np.r_[steps, -steps]
+        values, searched = dict[int, Array](), self.nodes
+
+        def gap(a: int, b: int) -> float:
+            values.update({n: self._integral(n).values(points) for n in {a, b} - set(values)})
+            return float(np.std(values[a] - values[b]))
+
+        steady = (
+            a
+            for (a, b), (_, c) in pairwise(pairwise(self._ladder))
+            if gap(a, b) < _ACCURATE and gap(b, c) < _ACCURATE
+        )
+        self.nodes = next(steady, 0)
+        if not self.nodes:
+            raise NotApplicable("more nodes keep moving the integral")
+        if self.nodes > searched and gap(self.nodes, searched) > 1:
+            raise SearchFailed("the search had too few nodes")
+
+    def _probe(self, centre: Array, steps: Array) -> tuple[Array, Array, Array]:
+        self._choose_nodes(centre, steps[:_PAIRS])
+        integral, points = self._integral(self.nodes), centre + np.r_[steps, -steps]
+        *_, remainders = AtDraws(self.predictors).probe(centre, steps @ self._response.T)
+        return integral.values(points), integral.gradients(points).mean(axis=0), remainders
