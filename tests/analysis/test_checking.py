@@ -6,6 +6,7 @@ import pytest
 from analysis.catalogue import CASES, QUICK, SHAPES, Draws, fitted, table
 from numpy.testing import assert_allclose
 from scipy import stats
+from support import program
 
 import suffice as sf
 from suffice.analysis.checks import clusters
@@ -117,6 +118,28 @@ def test_a_misfit_too_small_to_matter_passes_however_many_rows_show_it():
     checked = fit.check()
     assert checked.overall.loc["variance", "observed"] > checked.overall.loc["variance", "upper"]
     assert checked.ok and not misfits(fit)
+
+
+SEVERAL = {
+    "a later response": sf.joint("y ~ g", sf.formula("h ~ g", "categorical")),
+    "a truth value": sf.joint(sf.formula("flag ~ g", "bernoulli"), "y ~ g + flag"),
+    "an index": sf.program(
+        program(
+            "sample shares <- Dirichlet(concentration=[1.0, 1.0, 1.0])",
+            "sample level : K <- Normal(loc=0.0, scale=5.0)",
+            "observe k : Row <- Categorical(probs=shares)",
+            "observe y : Row <- Normal(loc=level[k], scale=1.0)",
+        )
+    ),
+}
+
+
+@pytest.mark.parametrize("name", SEVERAL)
+def test_no_response_is_checked_within_its_own_values(name):
+    rng, t, _ = rows(3_000)  # Every column is independent of the others, so each model is right.
+    t["y"], t["k"] = rng.normal(size=len(t)), rng.integers(0, 3, len(t))
+    t["flag"] = rng.random(len(t)) < 0.4
+    assert not sf.fit(SEVERAL[name], t, **QUICK).check().problems
 
 
 def test_thin_group_effects_raise_no_alarm():

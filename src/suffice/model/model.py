@@ -10,7 +10,7 @@ from suffice.expr.nodes import ONE, TRUE, ZERO, Const, Data, Expr
 from suffice.expr.rewrites import bare
 from suffice.expr.text import show
 from suffice.families.distribution import Distribution, Requirement
-from suffice.model.plates import Plate
+from suffice.model.plates import Axis, Plate
 from suffice.model.predictors import Block, Curve, Parameter, Predictor
 from suffice.model.schema import FittedConstant, Learnt, Schema
 from suffice.model.sites import JointPrior, Parameters
@@ -103,6 +103,10 @@ class Model:
     def every_observation(self) -> list[Observation]:
         mixed = [o for mixture in self.mixtures for group in mixture.classes for o in group]
         return [*self.observations, *mixed]
+
+    @property
+    def axes(self) -> list[Axis]:
+        return [axis for plate in self.plates.values() for axis in plate.axes]
 
     @property
     def predictors(self) -> list[Predictor]:

@@ -128,7 +128,7 @@ class Origin:
     def of(cls, spec: Spec, collapsed: Collapsed, size: int | None) -> "Origin":
         """`size` is that of the surrogate, if there is one."""
         layout = collapsed.layout
-        axes = {axis_name(a): a for plate in layout.model.plates.values() for a in plate.axes}
+        axes = {axis_name(axis): axis for axis in layout.model.axes}
         levels = {name: _axis_levels(layout.codes, axis) for name, axis in axes.items()}
         cells = layout.cells
         return cls(

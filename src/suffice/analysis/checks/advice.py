@@ -79,6 +79,6 @@ def for_group(model: Model, dpars: tuple[str, ...] | None, group: str) -> str:
         return f'try {dpar}="~ {group}".'
     if dpars is not None:
         return f"try an interaction with {group}, or another family."
-    if group in (f.name for p in model.plates.values() for a in p.axes for f in a.factors):
+    if group in (factor.name for axis in model.axes for factor in axis.factors):
         return f"{group} has a term already, so try an interaction with it, or another family."
     return f"try a term in {group}, or an interaction with it."

@@ -23,20 +23,20 @@ _MOST_FACTORS = 12
 
 
 def model_factors(reader: Reader) -> dict[str, Factor]:
-    plates = reader.model.plates.values()
-    return {f.name: f for plate in plates for axis in plate.axes for f in axis.factors}
+    return {factor.name: factor for axis in reader.model.axes for factor in axis.factors}
 
 
 def small_factors(reader: Reader) -> list[Factor]:
-    """The factors that are worth a look, in the model's order. A program's are its indices."""
+    """The factors that are worth a look, in the model's order. A program's are its indices.
+
+    None reads a response, since rows that are chosen by their response fit no model of it.
+    """
     model, origin = reader.model, reader.origin
     observations = model.every_observation()
-    axes = [axis for plate in model.plates.values() for axis in plate.axes]
     sizes = {
         axis.factors[0]: len(origin.levels.labels(axis))
-        for axis in axes
+        for axis in model.axes
         if len(axis.factors) == 1
-        and set(columns_of(axis.factors[0].value)).isdisjoint(columns_of(observations[0].y))
     }
     for node in walk(a for o in observations for a in o.distribution.arguments()):
         if isinstance(node, Gather) and isinstance(node.index, Data):
@@ -44,7 +44,11 @@ def small_factors(reader: Reader) -> list[Factor]:
     for term in model.numeric_terms():
         if kind_of(term) == "boolean":
             sizes.setdefault(Factor(term.name if isinstance(term, Data) else show(term), term), 2)
-    return [factor for factor, size in sizes.items() if size <= _SMALL][:_MOST_FACTORS]
+    responses = set(columns_of(*(o.y for o in observations)))
+    small = [factor for factor, size in sizes.items() if size <= _SMALL]
+    return [factor for factor in small if responses.isdisjoint(columns_of(factor.value))][
+        :_MOST_FACTORS
+    ]
 
 
 def factors_named(reader: Reader, by: str | Sequence[str] | None) -> list[Factor]:

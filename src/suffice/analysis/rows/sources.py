@@ -35,7 +35,7 @@ class SourceGone(DataError):
 def _expected(origin: Origin) -> dict[str, Expected]:
     model = origin.model
     labels: dict[str, list[str]] = defaultdict(list)
-    for axis in (axis for plate in model.plates.values() for axis in plate.axes):
+    for axis in model.axes:
         levels = origin.axes[axis_name(axis)]
         for factor, own in zip(axis.factors, levels.parts or [levels.labels], strict=True):
             if isinstance(factor.value, Data):
