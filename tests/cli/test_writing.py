@@ -86,6 +86,13 @@ def test_simulate_leaves_the_other_columns_as_they_were(command, tmp_path):
     assert [line.rsplit(",", 1)[0] for line in written] == lines
 
 
+@pytest.mark.parametrize("name", ["out.parquet", "out.pq", "out.PARQ"])
+def test_simulate_types_the_columns_under_every_name_for_parquet(command, tmp_path, name):
+    (tmp_path / "in.csv").write_text("price,x\n1.50,1\n2.00,2")
+    assert command("simulate", "y ~ x", "in.csv", *VALUES, "-o", name) == (0, "")
+    assert pq.read_table(name)["price"].to_pylist() == [1.5, 2.0]
+
+
 def test_no_label_becomes_a_formula(command):
     labels = ["=1+1", "@a", "+SUM(A1)", "-1+2", "-1.5", "-", "a=b"]
     pq.write_table(pa.table({"=g": labels, "x": range(7)}), "in.parquet")

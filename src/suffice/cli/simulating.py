@@ -37,7 +37,7 @@ def simulate(
         label: list(map(number_or_text, text.split(",")))
         for label, text in pairs(value, "--value", "x=0.5").items()
     }
-    as_text = output is None or ".parquet" not in output.name.lower()
+    as_text = not tables.is_parquet(output)
     model, data = model_options.build(), data_options.open()
     table, as_written = simulated_table(model, data, values or None, seed, as_text)
     tables.write([table], output, as_written)

@@ -21,6 +21,10 @@ if TYPE_CHECKING:
 _FORMULA = r"^\s*([=@]|[+-].*[^\d.,\seE+-]|[+-].*\d\s*[+-])"
 
 
+def is_parquet(path: Path | None) -> bool:
+    return path is not None and SUFFIXES.get(extension(path)) == "Parquet"
+
+
 def check_output(path: Path | None) -> None:
     if path is None:
         return
@@ -67,7 +71,7 @@ def write(parts: Iterable[pa.Table], path: Path | None, as_written: bool = False
             sys.stdout.write(_csv(part, ",", not number, as_written))
         return
     with NEW_FILE.writing(path) as file, ExitStack() as finishing:
-        if SUFFIXES.get(extension(path)) == "Parquet":
+        if is_parquet(path):
             from pyarrow.parquet import ParquetWriter
 
             writer = None
