@@ -9,11 +9,10 @@ from typer import Argument, Option
 
 import suffice
 from suffice.cli.data import DataOptions
-from suffice.cli.options import ModelOptions
+from suffice.cli.options import ModelOptions, Progress, Strategy
 from suffice.errors import ModelError, printable
 
 Output = Annotated[Path, Option("--output", "-o", help="The Parquet file to save the cells in.")]
-Strategy = Annotated[str, Option(help="exact, counts or rows.")]
 
 
 def collapse(
@@ -24,7 +23,7 @@ def collapse(
     summed: Annotated[
         bool, Option("--summed", help="DATA holds the result of suffice sql, or counts and sums.")
     ] = False,
-    progress: Annotated[bool | None, Option(help="Show progress. [default: on a terminal]")] = None,
+    progress: Progress = None,
 ) -> None:
     """Collapse the rows and save the cells, to merge or to fit later."""
     from suffice.collapsing.storage import SAVED_CELLS

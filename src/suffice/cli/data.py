@@ -68,3 +68,8 @@ class DataOptions:
         if self.table is not None or self.query is not None:
             raise ModelError("--table and --query need a postgresql:// URL in place of the file.")
         return suffice.csv(self.data, **given) if given else self.data
+
+    def every_row(self, command: str) -> Any:
+        if self.where is not None:
+            raise ModelError(f"{command} reads every row, so it takes no --where.")
+        return self.open()

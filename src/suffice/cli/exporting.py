@@ -7,7 +7,7 @@ from typer import Exit, Option
 
 import suffice
 from suffice.cli.data import DataOptions
-from suffice.cli.options import ModelOptions
+from suffice.cli.options import ModelOptions, PriorOnly
 
 
 def _print_functions(wanted: bool) -> None:
@@ -31,7 +31,7 @@ def stan(
             metavar="NAME.stan",
         ),
     ] = None,
-    prior_only: Annotated[bool, Option("--prior-only", help="Leave out the likelihood.")] = False,
+    prior_only: PriorOnly = False,
     functions: Annotated[
         bool,
         Option(

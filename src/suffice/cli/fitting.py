@@ -1,6 +1,5 @@
 """`suffice fit` and `suffice explain`."""
 
-import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
@@ -9,7 +8,8 @@ from typer import Option
 
 import suffice
 from suffice.cli.data import DataOptions
-from suffice.cli.options import ModelOptions
+from suffice.cli.options import AsJson, ModelOptions, PriorOnly, Progress, Seed, Strategy
+from suffice.cli.saved import show
 from suffice.errors import printable
 
 
@@ -21,9 +21,9 @@ class InferenceOptions:
     chains: Annotated[int, Option(help="How many chains.")] = 4
     draws: Annotated[int, Option(help="Draws kept from each chain.")] = 1000
     warmup: Annotated[int | None, Option(help="Draws for tuning. By default 100 to 1000.")] = None
-    seed: Annotated[int | None, Option(help="Makes the draws repeatable.")] = None
+    seed: Seed = None
     strategy: Annotated[str, Option(help="auto, exact, counts or rows.")] = "auto"
-    prior_only: Annotated[bool, Option("--prior-only", help="Leave out the likelihood.")] = False
+    prior_only: PriorOnly = False
     cluster: Annotated[
         list[str] | None, Option(help="Rows that share this column may be dependent. Up to twice.")
     ] = None
@@ -38,7 +38,7 @@ class InferenceOptions:
     steps: Annotated[int | None, Option(help="SVI. [default: until it converges]")] = None
     learning_rate: Annotated[float | None, Option(help="SVI: the first step size.")] = None
     particles: Annotated[int | None, Option(help="SVI: draws for each step.")] = None
-    progress: Annotated[bool | None, Option(help="Show progress. [default: on a terminal]")] = None
+    progress: Progress = None
 
 
 def _check_outputs(output: Path | None, report: Path | None) -> None:
@@ -58,7 +58,7 @@ def fit(
     model_options: ModelOptions,
     data_options: DataOptions,
     inference: InferenceOptions,
-    as_json: Annotated[bool, Option("--json", help="Print JSON, unrounded, instead.")] = False,
+    as_json: AsJson = False,
     output: Annotated[
         Path | None, Option("--output", "-o", help="Save the fit as this netCDF file.")
     ] = None,
@@ -68,7 +68,7 @@ def fit(
     _check_outputs(output, report)
     model, where = model_options.build(), data_options.where
     result = suffice.fit(model, data_options.open(), where=where, **vars(inference))
-    print(json.dumps(result.to_dict(), indent=2, allow_nan=False) if as_json else result)
+    show(result, as_json)
     if output is not None:
         result.save(output)
     if report is not None:
@@ -78,7 +78,7 @@ def fit(
 def explain(
     model_options: ModelOptions,
     data_options: DataOptions,
-    strategy: Annotated[str, Option(help="exact, counts or rows.")] = "exact",
+    strategy: Strategy = "exact",
     sql: Annotated[bool, Option("--sql", help="Print the query too.")] = False,
 ) -> None:
     """Collapse the rows, and say which rules applied and what keeps the cells many."""

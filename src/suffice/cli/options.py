@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, is_dataclass
 from functools import wraps
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
@@ -14,6 +15,16 @@ from suffice.errors import ModelError
 
 if TYPE_CHECKING:
     from suffice.model.model import Spec
+
+AsJson = Annotated[bool, Option("--json", help="Print JSON, unrounded, instead.")]
+PriorOnly = Annotated[bool, Option("--prior-only", help="Leave out the likelihood.")]
+Progress = Annotated[bool | None, Option(help="Show progress. [default: on a terminal]")]
+Seed = Annotated[int | None, Option(help="Makes the draws repeatable.")]
+Strategy = Annotated[str, Option(help="exact, counts or rows.")]
+TableOutput = Annotated[
+    Path | None,
+    Option("--output", "-o", help="A new .parquet or .csv file. [default: CSV on stdout]"),
+]
 
 
 def expanding(command: Callable[..., None], arguments: Sequence[str]) -> Callable[..., None]:

@@ -6,12 +6,13 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
 import suffice
 from suffice.cli.data import DataOptions
+from suffice.cli.options import AsJson, TableOutput
 from suffice.errors import ModelError, SufficeWarning, printable
 
 Saved = Annotated[Path, Argument(help="A fit, from suffice fit -o or fit.save().")]
@@ -20,11 +21,7 @@ NewLevels = Annotated[
     bool, Option("--new-levels", help="Draw unseen levels of a group from its population.")
 ]
 Prob = Annotated[float, Option(help="The probability of the interval.")]
-Seed = Annotated[int | None, Option(help="[default: the fit's]")]
-Output = Annotated[
-    Path | None,
-    Option("--output", "-o", help="A new .parquet or .csv file. [default: CSV on stdout]"),
-]
+FitSeed = Annotated[int | None, Option(help="[default: the fit's]")]
 
 
 @contextmanager
@@ -35,9 +32,13 @@ def _warnings_shown() -> Iterator[None]:
         print(f"Warning: {printable(str(warning.message))}", file=sys.stderr)
 
 
+def show(fit: "suffice.Fit", as_json: bool) -> None:
+    print(json.dumps(fit.to_dict(), indent=2, allow_nan=False) if as_json else fit)
+
+
 def summary(
     fit: Saved,
-    as_json: Annotated[bool, Option("--json", help="Print JSON, unrounded, instead.")] = False,
+    as_json: AsJson = False,
     as_csv: Annotated[bool, Option("--csv", help="Print every parameter as CSV instead.")] = False,
 ) -> None:
     """Print a saved fit."""
@@ -49,13 +50,7 @@ def summary(
 
         tables.write([tables.from_frame(result.summary().reset_index(names="parameter"))], None)
     else:
-        print(json.dumps(result.to_dict(), indent=2, allow_nan=False) if as_json else result)
-
-
-def _rows(data_options: DataOptions, command: str) -> Any:
-    if data_options.where is not None:
-        raise ModelError(f"{command} reads every row, so it takes no --where.")
-    return data_options.open()
+        show(result, as_json)
 
 
 def predict(
@@ -73,13 +68,13 @@ def predict(
     response: Response = None,
     new_levels: NewLevels = False,
     prob: Prob = 0.95,
-    seed: Seed = None,
-    output: Output = None,
+    seed: FitSeed = None,
+    output: TableOutput = None,
 ) -> None:
     """Predict for each row of a table, in order."""
     from suffice.cli import tables
 
-    data = _rows(data_options, "predict")
+    data = data_options.every_row("predict")
     tables.check_output(output)
     frames = suffice.Fit.load(fit).predict_batches(
         data, kind, dpar=dpar, response=response, groups=groups, keep=keep,
@@ -101,13 +96,13 @@ def total(
     response: Response = None,
     new_levels: NewLevels = False,
     prob: Prob = 0.95,
-    seed: Seed = None,
-    output: Output = None,
+    seed: FitSeed = None,
+    output: TableOutput = None,
 ) -> None:
     """Sum the predictions over the rows of a table."""
     from suffice.cli import tables
 
-    data = _rows(data_options, "total")
+    data = data_options.every_row("total")
     tables.check_output(output)
     with _warnings_shown():
         table = suffice.Fit.load(fit).total(
@@ -128,10 +123,10 @@ def validate(
     response: Response = None,
     new_levels: NewLevels = False,
     prob: Prob = 0.95,
-    seed: Seed = None,
+    seed: FitSeed = None,
 ) -> None:
     """Score the rows of a table that were not fitted."""
-    data = _rows(data_options, "validate")
+    data = data_options.every_row("validate")
     with _warnings_shown():
         result = suffice.Fit.load(fit).validate(
             data, per=per, bins=bins, response=response, new_levels=new_levels, prob=prob, seed=seed
