@@ -36,6 +36,11 @@ class Expander:
         rank = {key: i for i, key in enumerate(self.variables)}
         return [tuple(sorted(p, key=rank.__getitem__)) for p in sorted(terms.products, key=len)]
 
+    def alone(self, terms: Terms, *functions: str) -> dict[Product, Node]:
+        """The calls of these functions that are terms of their own."""
+        calls = {frozenset([key]): x for key, x in self.variables.items() if x.calls(*functions)}
+        return {product: call for product, call in calls.items() if product in terms.products}
+
     def expand(self, node: Node) -> Terms:
         match node.kind, node.value, node.children:
             case "number", digits, _:

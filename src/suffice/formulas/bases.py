@@ -27,7 +27,9 @@ def numbers(scope: Scope, node: Node) -> list[float]:
     return [float(element.value) for element in elements if isinstance(element, Const)]
 
 
-def whole_number(scope: Scope, node: Node, least: int, most: int) -> int:
+def whole_number(scope: Scope, node: Node | None, least: int, most: int, default: int = 0) -> int:
+    if node is None:
+        return default
     value = scope.constant(node)
     if not (least <= value <= most and value == int(value)):
         raise node.error(f"{node.label} must be a whole number from {least} to {most}.")
@@ -50,11 +52,11 @@ def _learn_poly(rows: Summaries, x: Expr, degree: int, label: str) -> list[list[
         latest = _recurrence(x, centres, norms)[-1]
         origin = centres[0] if centres else 0.0
         norm, moment = rows.sums([latest * latest, (x - origin) * latest * latest])
-        floor = (
-            1e-30 * origin**2 * norms[0]
-            if k == 1
-            else k and 1e-20 * norms[-1] * norms[1] / norms[0]
-        )
+        floor = 0.0  # What rounding alone would leave of the norm.
+        if k == 1:
+            floor = 1e-30 * origin**2 * norms[0]
+        elif k > 1:
+            floor = 1e-20 * norms[-1] * norms[1] / norms[0]
         if not norm > floor:
             raise TooFewValues(
                 f"{label} needs more than {degree} distinct values. Lower the degree."
@@ -67,8 +69,8 @@ def _learn_poly(rows: Summaries, x: Expr, degree: int, label: str) -> list[list[
 def _poly(scope: Scope, node: Node) -> Basis:
     given = node.arguments("x", "degree", "raw")
     x = scope.number(given["x"])
-    degree = whole_number(scope, given["degree"], 1, _MAX_DEGREE) if "degree" in given else 1
-    if "raw" in given and scope.constant(given["raw"]):
+    degree = whole_number(scope, given.get("degree"), 1, _MAX_DEGREE, default=1)
+    if scope.flag(given.get("raw"), False):
         return x, tuple(accumulate([x] * degree, Expr.__mul__))
     learnt = scope.fitted(node, x, lambda rows: _learn_poly(rows, x, degree, node.label))
     if learnt is None:
@@ -83,7 +85,7 @@ def _knots(
     """The boundary knots around the inner ones. `spent` is the columns that no knot adds."""
     inner = sorted(numbers(scope, given["knots"])) if "knots" in given else None
     ends = sorted(numbers(scope, given["Boundary.knots"])) if "Boundary.knots" in given else None
-    count = whole_number(scope, given["df"], spent, _MAX_COLUMNS) - spent if "df" in given else 0
+    count = whole_number(scope, given.get("df"), spent, _MAX_COLUMNS, default=spent) - spent
     if ends is not None and len(ends) != 2:
         raise given["Boundary.knots"].error("Boundary.knots must be two numbers.")
 
@@ -136,8 +138,8 @@ def piecewise(
 def _bs(scope: Scope, node: Node) -> Basis:
     given = node.arguments("x", "df", "knots", "degree", "intercept", "Boundary.knots")
     x = scope.number(given["x"])
-    degree = whole_number(scope, given["degree"], 1, _MAX_DEGREE) if "degree" in given else 3
-    intercept = "intercept" in given and bool(scope.constant(given["intercept"]))
+    degree = whole_number(scope, given.get("degree"), 1, _MAX_DEGREE, default=3)
+    intercept = scope.flag(given.get("intercept"), False)
     if (knots := _knots(scope, node, given, x, degree + intercept)) is None:
         return x, (x,)
     mix = np.eye(len(knots) + degree - 1)[:, 1 - intercept :]
@@ -147,7 +149,7 @@ def _bs(scope: Scope, node: Node) -> Basis:
 def _ns(scope: Scope, node: Node) -> Basis:
     given = node.arguments("x", "df", "knots", "intercept", "Boundary.knots")
     x = scope.number(given["x"])
-    intercept = "intercept" in given and bool(scope.constant(given["intercept"]))
+    intercept = scope.flag(given.get("intercept"), False)
     if (knots := _knots(scope, node, given, x, 1 + intercept)) is None:
         return x, (x,)
     # The cubic B-splines, rotated onto those with no curvature at either boundary.

@@ -105,7 +105,7 @@ class Builder:
             rest = [p for p in ordered if [expansion.variables[k].label for k in p] != [INTERCEPT]]
             intercept, ordered = len(rest) < len(ordered), rest
         for call in (expansion.variables[key] for keys in ordered for key in keys):
-            if call.kind == "call" and call.value in SPECIAL_TERMS:
+            if call.calls(*SPECIAL_TERMS):
                 raise call.error(f"{call.value}() must be a term of its own, outside any other.")
         variables = {
             key: self.use(read_variable(self.scope, expansion.variables[key]))

@@ -27,7 +27,7 @@ def in_categories(
         logits = [ZERO, *(own.value for own in each)]
         return each, lambda **others: family.build(logits, **counts, **others)
     if family.thresholds.ordered:
-        for call in (x for x in node.walk() if (x.kind, x.value) == ("call", SPECIFIC)):
+        for call in (x for x in node.walk() if x.calls(SPECIFIC)):
             raise call.error(
                 f"{call.label} would let the thresholds of {family.name} cross, and some "
                 'probabilities go below 0. Use family="sratio", "cratio" or "acat".'

@@ -21,8 +21,8 @@ _COMPONENTS = {
 
 def _mixture(call: Node, formula: object) -> str:
     """The program for a mixture of like classes, less any terms."""
-    names = [x.value.lower() for x in call.children if x.kind != "keyword"]
-    given = {x.value: x.children[0].value for x in call.children if x.kind == "keyword"}
+    names = [x.value.lower() for x in call.unnamed]
+    given = {name: x.value for name, x in call.keywords.items()}
     count = len(names) * (int(given["nmix"]) if given.get("nmix", "").isdigit() else 1)
     response = re.match(r"\s*([A-Za-z_]\w*)\s*~", str(formula))
     if len(set(names)) != 1 or names[0] not in _COMPONENTS or not 2 <= count <= 100:
@@ -51,10 +51,8 @@ def _as_called(text: str, formula: object) -> str:
             return _mixture(call, formula)
         if (name := call.value.lower()) not in FAMILIES:
             return _hint(name)
-        named = {x.value: x.children[0].value for x in call.children if x.kind == "keyword"}
-        first = [x.value for x in call.children if x.kind != "keyword"]
-        links = dict(zip(["link"], first, strict=False)) | named
-        pairs = ({"family": name} | links).items()
+        links = dict(zip(["link"], call.unnamed, strict=False)) | call.keywords
+        pairs = ({"family": name} | {key: x.value for key, x in links.items()}).items()
         return "Write " + ", ".join(f'{key}="{value}"' for key, value in pairs) + "."
     return 'Give its name alone, and any link apart: family="poisson", link="sqrt".'
 

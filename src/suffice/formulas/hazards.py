@@ -73,9 +73,7 @@ class _Times:
     def knots(self, given: dict[str, Node], step: float, strata: Expr | None) -> list[float]:
         if "knots" in given:
             return self.stated(given["knots"], step, baseline.MAX_INTERVALS)
-        df = "df" in given and whole_number(
-            self.builder.scope, given["df"], 2, baseline.MAX_INTERVALS
-        )
+        df = whole_number(self.builder.scope, given.get("df"), 2, baseline.MAX_INTERVALS)
 
         def learn(rows: Summaries) -> list[float]:
             if not (count := baseline.intervals_for(rows, self.event, strata)):
@@ -101,14 +99,9 @@ class _Times:
         given = {key: node for (key, _), node in options.items()}
         if "knots" in given:
             return self.stated(given["knots"], step, _MOST_PERIODS)
-        count = (
-            whole_number(self.builder.scope, given["df"], 2, _MOST_PERIODS) if given else _PERIODS
-        )
+        count = whole_number(self.builder.scope, given.get("df"), 2, _MOST_PERIODS, _PERIODS)
         shares = [k / count for k in range(1, count)]
-        found = (
-            self._fitted("periods", lambda rows: self._cuts(rows, shares, step)) if calls else []
-        )
-        return list(found or [])
+        return list(self._fitted("periods", lambda rows: self._cuts(rows, shares, step)) or [])
 
 
 @dataclass(frozen=True, eq=False)
@@ -198,11 +191,11 @@ def proportional_hazards(
         if any(x.label == given["gr"].label for x in alone):
             raise given["gr"].error("each stratum has its own level already. Drop it on the right.")
         node = _with_strata(node, given["gr"])
-    calls = [x for key, x in expansion.variables.items() if (x.kind, x.value) == ("call", "tve")]
+    calls = [x for x in expansion.variables.values() if x.calls("tve")]
     times = _Times(builder, left.response, y, event := f.equal(code, NONE))
     step = times.step(given)
     knots = times.knots(given, step, strata.axes[0].factors[0].value if strata else None)
-    edges = times.edges(calls, step)
+    edges = times.edges(calls, step) if calls else []
     knots = sorted({*knots, *edges})
     periods = (0, *(knots.index(edge) + 1 for edge in edges))
     own = Baseline(tuple(knots), periods, step, *baseline.vectors(side.prefixed("bhaz")))

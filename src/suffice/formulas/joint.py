@@ -35,9 +35,9 @@ def split_responses(text: str) -> list[str]:
     left = parse(text, "the formula")
     while left.kind == "binary" and left.value in ("~", "|"):
         left = left.children[0]
-    if (left.kind, left.value) != ("call", "mvbind"):
+    if not left.calls("mvbind"):
         return []
-    if len(left.children) < 2 or any(child.kind == "keyword" for child in left.children):
+    if len(left.children) < 2 or left.keywords:
         raise left.error("mvbind() takes two or more responses, without names.")
     return [text[: left.start] + text[x.start : x.end] + text[left.end :] for x in left.children]
 

@@ -67,14 +67,13 @@ class Call:
 
     @classmethod
     def read(cls, builder: Builder, side: Side, node: Node, most: int, *options: str) -> "Call":
-        variables = [child for child in node.children if child.kind != "keyword"]
+        variables = node.unnamed
         if not 0 < len(variables) <= most:
             raise node.error(f"{node.value}() takes 1 to {most} variables, and options by name.")
-        named = replace(node, children=tuple(c for c in node.children if c.kind == "keyword"))
         values = [builder.number(variable) for variable in variables]
         if any(value.plate is None for value in values) or len(set(values)) < len(values):
             raise node.error(f"each variable of {node.value}() must read a column, and differ.")
-        return cls(builder, side, node, variables, values, named.arguments(*options, required=0))
+        return cls(builder, side, node, variables, values, node.options(*options))
 
     @property
     def name(self) -> str:
@@ -85,11 +84,7 @@ class Call:
 
     def for_each(self, option: str) -> Sequence[Node | None]:
         """An option that is one value for all the variables, or c() of one for each."""
-        if (
-            (given := self.options.get(option)) is None
-            or given.value != "c"
-            or given.kind != "call"
-        ):
+        if (given := self.options.get(option)) is None or not given.calls("c"):
             return [given] * len(self.variables)
         if len(given.children) != len(self.variables):
             raise given.error(f"give one {option} for all the variables, or one for each.")

@@ -33,13 +33,8 @@ def predictor(
     terms = expansion.expand(node)
     if thresholds and terms.intercept is False:
         raise node.error("the thresholds of an ordinal model are its intercepts. Remove the 0.")
-    special = {
-        product: call
-        for key, call in expansion.variables.items()
-        if call.kind == "call" and call.value in SPECIAL_TERMS
-        if (product := frozenset([key])) in terms.products
-    }
-    ordinal = {key for key, x in expansion.variables.items() if (x.kind, x.value) == ("call", "mo")}
+    special = expansion.alone(terms, *SPECIAL_TERMS)
+    ordinal = {key for key, x in expansion.variables.items() if x.calls("mo")}
     crossed = [p for p in terms.products if len(p) > 1 and len(p & ordinal) == 1]
     plain = replace(terms, products=[p for p in terms.products if p not in (*special, *crossed)])
     blocks = fixed_effects(builder, side, expansion, plain, list(thresholds))

@@ -63,7 +63,7 @@ def split_left(node: Node, family: Family) -> LeftSide:
         if name == "bhaz" and family.measure != "hazard":
             raise call.error('bhaz() is the baseline hazard of family="cox".')
         additions[name] = call
-    paired = response.kind == "call" and response.value == "cbind"
+    paired = response.calls("cbind")
     if family.measure == "columns":
         if not paired or len(response.children) < 2:
             raise response.error(
@@ -108,7 +108,7 @@ class Response:
         node = self.left.response
         if self.family.measure == "columns":
             self._count(node)
-        elif node.kind == "call" and node.value == "cbind":
+        elif node.calls("cbind"):
             given = node.arguments("successes", "failures", required=2)
             self.y = self.builder.number(given["successes"])
             failures = self.builder.number(given["failures"])

@@ -46,10 +46,10 @@ def _varying(node: Node, variable: Covariate) -> Covariate:
 
 
 def _read_variable(scope: Scope, node: Node) -> Covariate:
-    if node.kind == "call" and node.value in bases.BASES:
+    if node.calls(*bases.BASES):
         source, columns = bases.BASES[node.value](scope, node)
         return Covariate(node.label, source, columns, None, (defined(source),), True)
-    if node.kind == "call" and node.value in _FACTORS:
+    if node.calls(*_FACTORS):
         return read_factor(scope, node)
     value = bare(scope.value(node)) if TRUTHS_STAY in scope.learnt else scope.value(node)
     if kind_of(value) == "date":
@@ -69,7 +69,7 @@ def _read_variable(scope: Scope, node: Node) -> Covariate:
 
 def read_factor(scope: Scope, node: Node) -> Covariate:
     """A factor, whatever the type of its values."""
-    if node.kind == "call" and node.value in _FACTORS:
+    if node.calls(*_FACTORS):
         return _varying(node, _FACTORS[node.value](scope, node))
     return _varying(node, _as_factor(scope, node.label, scope.value(node)))
 

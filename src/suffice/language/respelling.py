@@ -75,10 +75,10 @@ _ADDITIONS: dict[str, Callable[..., tuple[str, ...]]] = {
 
 
 def _applied[T](rules: dict[str, Callable[..., T]], node: Node) -> T | None:
-    if node.kind != "call" or node.value not in rules:
+    if not node.calls(*rules):
         return None
-    given = [_term(x) for x in node.children if x.kind != "keyword"]
-    named = {x.value: _term(x.children[0]) for x in node.children if x.kind == "keyword"}
+    given = list(map(_term, node.unnamed))
+    named = {name: _term(x) for name, x in node.keywords.items()}
     with suppress(TypeError, ValueError):  # Its arguments are not those that it takes there.
         return rules[node.value](*given, **named)
     return None

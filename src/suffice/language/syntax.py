@@ -89,6 +89,23 @@ class Node:
         """Those that may be columns."""
         return [part.value for part in self.walk() if part.kind in ("name", "quoted")]
 
+    def calls(self, *functions: str) -> bool:
+        return self.kind == "call" and self.value in functions
+
+    @property
+    def unnamed(self) -> list["Node"]:
+        """A call's arguments that have no keyword."""
+        return [child for child in self.children if child.kind != "keyword"]
+
+    @property
+    def keywords(self) -> dict[str, "Node"]:
+        return {x.value: x.children[0] for x in self.children if x.kind == "keyword"}
+
+    def options(self, *names: str) -> dict[str, "Node"]:
+        """The `keywords`, which must be among these and each given once."""
+        named = tuple(child for child in self.children if child.kind == "keyword")
+        return replace(self, children=named).arguments(*names, required=0)
+
     def arguments(self, *names: str, required: int = 1) -> dict[str, "Node"]:
         """A call's arguments by name, matched as R does: keywords first, then in order."""
         given: dict[str, Node] = {}
@@ -99,10 +116,9 @@ class Node:
                     raise child.error(f'{usage}, once each, so "{child.value}" does not fit.')
                 given[child.value] = child.children[0]
         free = [name for name in names if name not in given]
-        unnamed = [child for child in self.children if child.kind != "keyword"]
-        if len(unnamed) > len(free):
-            raise unnamed[len(free)].error(f"{usage}, and nothing more.")
-        given.update(zip(free, unnamed, strict=False))
+        if len(self.unnamed) > len(free):
+            raise self.unnamed[len(free)].error(f"{usage}, and nothing more.")
+        given.update(zip(free, self.unnamed, strict=False))
         if lacking := [name for name in names[:required] if name not in given]:
             raise self.error(f"{self.value}() needs {listing(lacking)}.")
         return given

@@ -133,6 +133,10 @@ class Scope:
             raise node.error(f"{node.label} must be a fixed number.")
         return value.value
 
+    def flag(self, node: Node | None, default: bool) -> bool:
+        """An option such as raw = TRUE, which may not have been given."""
+        return default if node is None else bool(self.constant(node))
+
     def elements(self, node: Node) -> list[Expr]:
         """The fixed values of c(...), of a range such as 1:5, of seq(), or of one value."""
         match node.kind, node.value, node.children:
@@ -284,7 +288,7 @@ def _only(node: Node) -> Node:
 
 
 def _several(node: Node) -> tuple[Node, ...]:
-    if len(node.children) < 2 or any(child.kind == "keyword" for child in node.children):
+    if len(node.children) < 2 or node.keywords:
         raise node.error(f"{node.value}() takes two or more values, without names.")
     return node.children
 

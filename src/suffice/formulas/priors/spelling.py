@@ -88,7 +88,7 @@ def parse_prior(text: str, key: str) -> Prior:
         raise node.error(f"{what} is not one that we know. {hint}")
     wanted = _OTHERS.get(name) or list(inspect.signature(PRIORS[name]).parameters)
     count = max(len(node.children), 1) if name == DIRICHLET else len(wanted)
-    if len(node.children) != count or any(c.kind == "keyword" for c in node.children):
+    if len(node.children) != count or node.keywords:
         raise node.error(
             f"{name} takes {listing(wanted) or 'no numbers'}, in order, with no names."
         )

@@ -14,12 +14,7 @@ def category_specific(
     builder: Builder, side: Side, expansion: Expander, terms: Terms, thresholds: int
 ) -> tuple[Terms, list[list[Block]]]:
     """The other terms, and each threshold's own blocks."""
-    calls = {
-        product: call
-        for key, call in expansion.variables.items()
-        if (call.kind, call.value) == ("call", SPECIFIC)
-        if (product := frozenset([key])) in terms.products
-    }
+    calls = expansion.alone(terms, SPECIFIC)
     blocks: list[list[Block]] = [[] for _ in range(thresholds)]
     for call in calls.values():
         if not thresholds:

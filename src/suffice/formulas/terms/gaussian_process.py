@@ -51,9 +51,7 @@ def gaussian_process(builder: Builder, side: Side, node: Node) -> list[Block]:
     call, scope = Call.read(builder, side, node, 3, "k", "c", "by", "cov", "iso"), builder.scope
     count, options = len(call.values), call.options
     smoothness = _SMOOTHNESS[call.choice(options.get("cov"), list(_SMOOTHNESS))]
-    sizes = [
-        whole_number(scope, k, 2, MAX_BASIS) if k else _SIZES[count] for k in call.for_each("k")
-    ]
+    sizes = [whole_number(scope, k, 2, MAX_BASIS, _SIZES[count]) for k in call.for_each("k")]
     call.require_size(math.prod(sizes))
     if not (margin := scope.constant(options["c"]) if "c" in options else 1.5) > 1:
         raise options["c"].error("c must be over 1, so that the basis reaches past the data.")
@@ -62,7 +60,7 @@ def gaussian_process(builder: Builder, side: Side, node: Node) -> list[Block]:
     ]
     if len(known := [span for span in spans if span is not None]) < count:
         return call.blocks(None, spans)
-    shared = count == 1 or "iso" not in options or bool(scope.constant(options["iso"]))
+    shared = count == 1 or scope.flag(options.get("iso"), True)
     widths = np.array([np.ptp(span) for span in known])
     halves = margin / 2 * (widths.max() * np.ones(count) if shared else widths)
     orders = np.array(

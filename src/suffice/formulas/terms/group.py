@@ -36,12 +36,12 @@ class _Population:
 
 def _population(builder: Builder, bar: Node) -> tuple[Node, Node, _Population]:
     (left, right), correlated, given = bar.children, bar.value == "|", {}
-    if right.kind == "call" and right.value == "gr":
+    if right.calls("gr"):
         given = right.arguments("x", "cor", "id", "dist")
         right = given["x"]
-    elif right.kind == "call" and right.value == "mm":
-        given = {x.value: x.children[0] for x in right.children if x.kind == "keyword"}
-    correlated &= "cor" not in given or bool(builder.scope.constant(given["cor"]))
+    elif right.calls("mm"):
+        given = right.keywords
+    correlated &= builder.scope.flag(given.get("cor"), True)
     if left.kind == "binary" and left.value == "|":
         if "id" in given:
             raise given["id"].error("this term has an id between its bars already. Keep one.")
@@ -74,7 +74,7 @@ def group_effects(builder: Builder, side: Side, bar: Node) -> list[Block]:
     blocks = []
     for keys in nesting.ordered(groupings):
         nodes, several = [nesting.variables[key] for key in keys], None
-        if [(node.kind, node.value) for node in nodes] == [("call", "mm")]:
+        if len(nodes) == 1 and nodes[0].calls("mm"):
             several = Memberships.read(builder, nodes[0])
             name, axis = several.name, several.axes[0]
         else:

@@ -22,10 +22,10 @@ def _labels(rows: Summaries, factor: Factor) -> list[str]:
 def _weights(builder: Builder, options: dict[str, Node], count: int) -> list[Expr]:
     if (given := options.get("weights")) is None:
         return [const(1 / count)] * count
-    if given.value != "cbind" or given.kind != "call" or len(given.children) != count:
+    if not given.calls("cbind") or len(given.children) != count:
         raise given.error(f"give a weight for each of the {count} memberships, in cbind().")
     weights = [builder.number(child) for child in given.children]
-    if "scale" in options and not builder.scope.constant(options["scale"]):
+    if not builder.scope.flag(options.get("scale"), True):
         return weights
     total, need = f.add_all(weights), "mm() scales its weights to sum to 1, so it needs"
     builder.checks += [RowCheck(w >= 0, w, f"{need} none below 0") for w in weights]
@@ -43,9 +43,7 @@ class Memberships:
 
     @classmethod
     def read(cls, builder: Builder, call: Node) -> "Memberships":
-        members = [child for child in call.children if child.kind != "keyword"]
-        named = replace(call, children=tuple(c for c in call.children if c.kind == "keyword"))
-        options = named.arguments("weights", "scale", "cor", "id", "dist", required=0)
+        members, options = call.unnamed, call.options("weights", "scale", "cor", "id", "dist")
         variables = [builder.use(read_factor(builder.scope, member)) for member in members]
         factors = [variable.factor for variable in variables if variable.factor]
         if len(factors) < 2 or len({kind_of(x.value) == "text" for x in factors}) > 1:

@@ -129,21 +129,14 @@ def smooth(builder: Builder, side: Side, node: Node) -> list[Block]:
         raise given.error(f"write group effects as (1 | {call.variables[0].label}).")
     if node.value == "s" and count == 2:
         call.choice(call.options.get("bs"), ["tp"])
-        size = (
-            whole_number(scope, call.options["k"], 5, _MOST_IN_A_PLANE)
-            if "k" in call.options
-            else 30
-        )
+        size = whole_number(scope, call.options.get("k"), 5, _MOST_IN_A_PLANE, default=30)
         spans = [_knots(call, k, min(_GUIDES, math.isqrt(size) + 1), stated[k]) for k in range(2)]
         known = [span for span in spans if span is not None]
         return call.blocks(_plane(call.values, known, size) if len(known) == 2 else None, spans)
     kinds = [call.choice(given, list(MARGINS)) for given in call.for_each("bs")]
+    usual = 10 if node.value == "s" else 5
     sizes = [
-        whole_number(scope, given, 3 + (kind in ("ps", "cc")), _MOST_KNOTS)
-        if given
-        else 10
-        if node.value == "s"
-        else 5
+        whole_number(scope, given, 4 if kind in ("ps", "cc") else 3, _MOST_KNOTS, usual)
         for given, kind in zip(call.for_each("k"), kinds, strict=True)
     ]
     spans = [_knots(call, k, sizes[k], stated[k]) for k in range(count)]

@@ -58,7 +58,7 @@ def car(builder: Builder, side: Side, node: Node) -> list[Block]:
 
 
 def covarying(builder: Builder, side: Side, node: Node) -> list[Block] | None:
-    if not any(child.kind == "keyword" and child.value == "cov" for child in node.children):
+    if "cov" not in node.keywords:
         return None
     given = node.arguments("x", "cov")
     return _tied(builder, side, f"1|{given['x'].label}", "cov", given["x"], given["cov"])
