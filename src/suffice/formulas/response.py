@@ -15,7 +15,7 @@ from suffice.families.truncation import Truncated
 from suffice.formulas.builder import Builder
 from suffice.formulas.variables import read_factor
 from suffice.language.syntax import Node
-from suffice.language.values import FUNCTIONS, code_of
+from suffice.language.values import FUNCTIONS, Scope, code_of
 from suffice.language.vocabulary import ADDITIONS, unknown_function
 from suffice.model.model import RowCheck, checks_from
 from suffice.model.plates import Axis, Factor
@@ -37,7 +37,7 @@ class LeftSide:
         if "se" not in self.additions:
             return True
         sigma = self.additions["se"].arguments("x", "sigma").get("sigma")
-        return sigma is not None and sigma.value not in ("FALSE", "F", "False", "0")
+        return Scope({}).flag(sigma, False)
 
 
 def split_left(node: Node, family: Family) -> LeftSide:
