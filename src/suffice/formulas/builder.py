@@ -14,11 +14,11 @@ from suffice.formulas.algebra import Expander, Terms
 from suffice.formulas.matrices import Labelled
 from suffice.formulas.priors.defaults import Side
 from suffice.formulas.priors.lowering import Term
-from suffice.formulas.variables import Covariate, defined, read_variable
+from suffice.formulas.variables import Covariate, defined, read_factor, read_variable
 from suffice.language.syntax import Node
 from suffice.language.values import Scope
 from suffice.model.model import RowCheck
-from suffice.model.plates import Axis, Plate
+from suffice.model.plates import Axis, Factor, Plate
 from suffice.model.predictors import Block, Parameter
 
 INTERCEPT = "Intercept"
@@ -67,6 +67,12 @@ class Builder:
         self.checks += variable.checks
         return variable
 
+    def factor(self, node: Node) -> Factor:
+        """Whatever the type of its values."""
+        factor = self.use(read_factor(self.scope, node)).factor
+        assert factor is not None
+        return factor
+
     def parameter(
         self,
         name: str,
@@ -89,9 +95,7 @@ class Builder:
         parameter = self.parameters[key] = Parameter(node, name, tuple(before), tuple(after))
         return parameter
 
-    def plate(self, axes: Sequence[Axis]) -> Plate | None:
-        if not axes:
-            return None
+    def plate(self, axes: Sequence[Axis]) -> Plate:
         for plate in self.plates.values():
             if plate.axes == tuple(axes):
                 return plate
@@ -132,7 +136,9 @@ class Builder:
         axes = [
             Axis((v.factor,), contrast) for v, contrast in coded if v.factor and v not in numeric
         ]
-        plate, blocks = self.plate([*axes, grouping] if grouping else axes), []
+        if grouping:
+            axes.append(grouping)
+        plate, blocks = self.plate(axes) if axes else None, []
         for chosen in product(*(range(len(v.columns)) for v in numeric)):
             picks = list(zip(numeric, chosen, strict=True))
             value = bare(reduce(Expr.__mul__, (v.columns[i] for v, i in picks), ONE))

@@ -11,7 +11,6 @@ from suffice.collapsing.comoments import average_and_variance
 from suffice.collapsing.layout import Layout
 from suffice.collapsing.levels import Levels
 from suffice.collapsing.matrix import BlockMatrix, Indexed, inverse_cholesky
-from suffice.errors import DataError
 from suffice.expr.arrays import Array
 from suffice.expr.nodes import ONE, Expr
 from suffice.model.plates import Plate
@@ -295,11 +294,3 @@ def _decompose(root: Array) -> tuple[Array, Array]:
         return np.zeros(0), np.zeros((0, 0))
     _, values, vectors = np.linalg.svd(square, full_matrices=False)
     return values, vectors
-
-
-def spread_of(layout: Layout, numeric: Expr, weight: Expr, name: str) -> float:
-    """Of what a slope multiplies."""
-    mean, variance = average_and_variance(layout.weights(weight), *layout.spread(numeric, weight))
-    if not (spread := float(np.sqrt(variance)) or abs(mean)):
-        raise DataError(f"the slope in {name} is 0 in every row. Leave it out.")
-    return spread

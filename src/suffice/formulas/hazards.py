@@ -18,12 +18,10 @@ from suffice.formulas import baseline
 from suffice.formulas.algebra import Expander
 from suffice.formulas.bases import numbers, whole_number
 from suffice.formulas.builder import SPECIAL_TERMS, Builder
-from suffice.formulas.design import spread_of
 from suffice.formulas.priors.defaults import Defaults, Side, slope_prior
 from suffice.formulas.priors.lowering import Lowering
 from suffice.formulas.regression import predictor
 from suffice.formulas.response import Response
-from suffice.formulas.variables import read_factor
 from suffice.language.syntax import Node
 from suffice.model.model import Scaling
 from suffice.model.plates import Axis
@@ -120,7 +118,7 @@ class _Changing:
         for block in self.blocks:
             own, unit = block.parameter, 1.0
             if not block.indicator:
-                unit /= spread_of(defaults.layout, block.numeric, ONE, own.name)
+                unit /= defaults.spread(block.numeric, own.name)
             priors = [slope_prior(unit)] * lowering.bindings.sizes[own.node.plate]
             lowering.steps += lowering.sites(own.node, priors, 0.0, unit)
 
@@ -184,9 +182,7 @@ def proportional_hazards(
     expansion = Expander(builder.others)
     terms = expansion.expand(node)
     if "gr" in given:
-        variable = builder.use(read_factor(builder.scope, given["gr"]))
-        assert variable.factor is not None
-        strata = builder.plate([Axis((variable.factor,))])
+        strata = builder.plate([Axis((builder.factor(given["gr"]),))])
         alone = [expansion.variables[key] for p in terms.products if len(p) == 1 for key in p]
         if any(x.label == given["gr"].label for x in alone):
             raise given["gr"].error("each stratum has its own level already. Drop it on the right.")

@@ -13,7 +13,7 @@ from suffice.formulas.builder import Builder
 from suffice.formulas.formula import Formula, free_columns, parse_priors
 from suffice.formulas.priors.defaults import Defaults
 from suffice.formulas.priors.lowering import Lowering
-from suffice.formulas.priors.spelling import LKJ, Prior
+from suffice.formulas.priors.spelling import Prior
 from suffice.formulas.priors.stated import is_known
 from suffice.formulas.regression import Equation, regression
 from suffice.language.syntax import parse
@@ -22,7 +22,6 @@ from suffice.model.fields import correlation_root
 from suffice.model.model import Model
 from suffice.model.predictors import Parameter
 from suffice.model.schema import Learnt, Schema
-from suffice.model.sites import CorrelationMatrix
 
 MAX_CORRELATED = 20
 _RESCOR = "rescor"
@@ -50,11 +49,7 @@ class _Correlations:
         lowering.variables += [lowering.levels.variable(x) for row in self.rows for x in row]
 
     def complete(self, lowering: Lowering, defaults: Defaults) -> None:
-        prior = lowering.stated.find(_RESCOR, joint=LKJ) or Prior(LKJ, (1,))
-        labels = [[lowering.levels.variable(x).labels[0] for x in row] for row in self.rows]
-        lowering.described |= {label: str(prior) for row in labels for label in row}
-        nodes = tuple(tuple(x.node for x in row) for row in self.rows)
-        lowering.steps.append(CorrelationMatrix(_RESCOR, nodes, labels, *prior.arguments))
+        lowering.correlate(_RESCOR, tuple(tuple(x.node for x in row) for row in self.rows), _RESCOR)
 
 
 def _correlated(builder: Builder, equations: Sequence[Equation]) -> list[Equation]:
@@ -117,7 +112,7 @@ class Joint:
 
     def describe(self) -> str:
         lines = [part.describe() for part in self.parts]
-        return "\n".join([*lines, *["The residuals are correlated."] * self.rescor])
+        return "\n".join([*lines, "The residuals are correlated."] if self.rescor else lines)
 
     def __repr__(self) -> str:
         return f"Joint: {self.describe()}"

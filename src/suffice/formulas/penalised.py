@@ -14,7 +14,6 @@ from suffice.families.distribution import Distribution
 from suffice.families.domains import POSITIVE
 from suffice.families.normal import Normal
 from suffice.formulas.builder import Builder
-from suffice.formulas.design import spread_of
 from suffice.formulas.priors.defaults import Defaults, Side, sd_prior, slope_prior
 from suffice.formulas.priors.lowering import Lowering
 from suffice.formulas.priors.spelling import Prior
@@ -217,9 +216,7 @@ class Penalised:
     def complete(self, lowering: Lowering, defaults: Defaults) -> None:
         unit = defaults.scale(self.side).s
         if self.curve.by is not ONE:
-            unit /= spread_of(
-                defaults.layout, self.curve.by, defaults.response.weight, self.curve.name
-            )
+            unit /= defaults.spread(self.curve.by, self.curve.name)
         for level in lowering.terms[self]:
             if level.free:
                 priors = [slope_prior(unit)] * level.shrunk.free

@@ -13,7 +13,6 @@ from suffice.families.domains import NONNEGATIVE, POSITIVE, Domain
 from suffice.families.registry import FAMILIES, Family
 from suffice.families.truncation import Truncated
 from suffice.formulas.builder import Builder
-from suffice.formulas.variables import read_factor
 from suffice.language.syntax import Node
 from suffice.language.values import FUNCTIONS, Scope, code_of
 from suffice.language.vocabulary import ADDITIONS, unknown_function
@@ -167,8 +166,7 @@ class Response:
         self.y = self.known["trials"] = f.add_all(self.counts)
 
     def _levels(self, node: Node) -> Factor:
-        factor = self.builder.use(read_factor(self.builder.scope, node)).factor
-        assert factor is not None
+        factor = self.builder.factor(node)
         if kind_of(factor.value) == "date":
             raise node.error("the response cannot be a date.")
         return factor
@@ -211,7 +209,6 @@ class Response:
     def _categorise(self, node: Node) -> None:
         factor = self._levels(node)
         value, plate = factor.value, self.builder.plate([Axis((factor,))])
-        assert plate is not None
         if self.family.measure == "ordinal" and kind_of(value) == "text" and not factor.order:
             raise DataError(
                 f'the order of the categories in "{node.label}" is not known. State it, as in '

@@ -8,6 +8,7 @@ import numpy as np
 
 from suffice.collapsing.comoments import average_and_variance
 from suffice.collapsing.layout import Layout
+from suffice.errors import DataError
 from suffice.expr.arrays import Array
 from suffice.expr.nodes import ONE, Const, Expr
 from suffice.families.links import LINKS
@@ -90,6 +91,14 @@ class Defaults:
 
     def _total(self, value: Expr, weights: Array) -> float:
         return float(weights @ self.layout.spread(value, self.response.weight)[0])
+
+    def spread(self, numeric: Expr, name: str) -> float:
+        """Of what a slope multiplies."""
+        by_cell = self.layout.spread(numeric, self.response.weight)
+        mean, variance = average_and_variance(self._weights, *by_cell)
+        if not (spread := float(np.sqrt(variance)) or abs(mean)):
+            raise DataError(f"the slope in {name} is 0 in every row. Leave it out.")
+        return spread
 
     def shares(self) -> Array:
         """Of each category of the response."""

@@ -16,10 +16,19 @@ from suffice.expr.nodes import TRUE, ZERO, Expr, Gather, Param, const
 from suffice.families.domains import REAL, Domain
 from suffice.families.registry import PRIORS
 from suffice.formulas.priors.defaults import Defaults
-from suffice.formulas.priors.spelling import CONSTANT, Prior
+from suffice.formulas.priors.spelling import CONSTANT, LKJ, Prior
 from suffice.formulas.priors.stated import Stated
-from suffice.model.fields import Field
-from suffice.model.sites import JointPrior, Parameters, Recurrence, Shrunk, Site, Step, Variable
+from suffice.model.fields import Correlations, Field
+from suffice.model.sites import (
+    CorrelationMatrix,
+    JointPrior,
+    Parameters,
+    Recurrence,
+    Shrunk,
+    Site,
+    Step,
+    Variable,
+)
 
 
 class Term(Protocol):
@@ -150,6 +159,14 @@ class Lowering:
         if parts != [variable.node]:
             self.values[variable.node] = f.add_all(parts) - shift
         return sites
+
+    def correlate(self, name: str, nodes: Correlations, *keys: str) -> None:
+        """Give some variables the LKJ prior that is stated for the first of the `keys`."""
+        prior = self.stated.find(*keys, joint=LKJ) or Prior(LKJ, (1,))
+        variables = {variable.node: variable for variable in self.variables}
+        labels = [[variables[node].labels[0] for node in row] for row in nodes]
+        self.described |= {label: str(prior) for row in labels for label in row}
+        self.steps.append(CorrelationMatrix(name, nodes, labels, *prior.arguments))
 
     def parameters(self) -> Parameters:
         return Parameters(

@@ -73,7 +73,6 @@ def _by_level(builder: Builder, block: Block) -> Block:
     plate = builder.plate(
         [replace(a, contrast=a.contrast and not a.summed) for a in block.plate.axes]
     )
-    assert plate is not None
     node = Param(f"{block.parameter.node.name}, by level", plate.name)
     return replace(block, parameter=replace(block.parameter, node=node), plate=plate)
 

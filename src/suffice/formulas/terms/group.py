@@ -8,17 +8,14 @@ from suffice.families.domains import POSITIVE
 from suffice.families.student import NU
 from suffice.formulas.algebra import Expander, key_of
 from suffice.formulas.builder import Builder
-from suffice.formulas.design import spread_of
 from suffice.formulas.priors.defaults import Defaults, Side, sd_prior
 from suffice.formulas.priors.lowering import Lowering
-from suffice.formulas.priors.spelling import LKJ, Prior
 from suffice.formulas.terms.membership import Memberships
-from suffice.formulas.variables import read_factor
 from suffice.language.syntax import Node
 from suffice.model.fields import Component, Field
 from suffice.model.plates import Axis, Plate
 from suffice.model.predictors import Block
-from suffice.model.sites import CorrelationMatrix, Variable
+from suffice.model.sites import Variable
 
 MAX_CORRELATED = 12
 MAX_EFFECTS_PER_LEVEL = 40
@@ -78,17 +75,16 @@ def group_effects(builder: Builder, side: Side, bar: Node) -> list[Block]:
             several = Memberships.read(builder, nodes[0])
             name, axis = several.name, several.axes[0]
         else:
-            variables = [builder.use(read_factor(builder.scope, node)) for node in nodes]
-            name = ":".join(v.name for v in variables)
-            axis = Axis(tuple(v.factor for v in variables if v.factor))
+            axis = Axis(tuple(map(builder.factor, nodes)))
+            name = ":".join(factor.name for factor in axis.factors)
         plate = builder.plate([axis])
-        assert plate is not None
         if (term := next((t for t in earlier if t.plate == plate), None)) is None:
             term = GroupEffects(name if population.id else side.prefixed(name), plate, population)
             builder.terms.append(term)
         for effect, parts in coded:
             for block in builder.blocks(f"{effect if parts else 1}|{name}", parts, side, axis):
-                blocks += (own := several.blocks(builder, block) if several else [block])
+                own = several.blocks(builder, block) if several else [block]
+                blocks += own
                 term.members.append((side, effect, own[0]))
                 builder.keys.append(f"{block.parameter.name}_sigma")
         builder.keys += [f"{term.name}_cor", f"{term.name}_df", "sd", "cor", "df"]
@@ -115,7 +111,8 @@ class GroupEffects:
                 index = ", ".join((*own, *side.after))
                 if self.population.id:
                     name, own = side.prefixed(effect), (*own, *side.after)
-                name += f"[{', '.join(own)}]" if own else ""
+                if own:
+                    name += f"[{', '.join(own)}]"
                 sd = lowering.param(f"sd_{self.name}_{name}")
                 variable = Variable(sd, f"{parameter.name}_sigma", [index] if index else None)
                 classes = lowering.stated.classes(side.prefixed("sd"), "sd")
@@ -164,20 +161,12 @@ class GroupEffects:
         for side, _, block in self.members:
             unit = defaults.of(side).scale(side).s
             if not block.indicator:
-                weight = defaults.of(side).response.weight
-                unit /= spread_of(defaults.layout, block.numeric, weight, block.parameter.name)
+                unit /= defaults.of(side).spread(block.numeric, block.parameter.name)
             for sd in (c.sd for c in own.components if c.node is block.parameter.node):
                 lowering.steps += lowering.sites(sd, [sd_prior(unit)], unit / 2, unit)
         if own.correlations:
-            side, name = self.members[0][0], f"{self.name}_cor"
-            classes = lowering.stated.classes(side.prefixed("cor"), "cor")
-            prior = lowering.stated.find(name, *classes, joint=LKJ) or Prior(LKJ, (1,))
-            label = {v.node: v.labels[0] for v in lowering.variables if v.name == name}
-            labels = [[label[node] for node in row] for row in own.correlations]
-            lowering.described |= {text: str(prior) for row in labels for text in row}
-            lowering.steps.append(
-                CorrelationMatrix(self.name, own.correlations, labels, *prior.arguments)
-            )
+            classes = lowering.stated.classes(self.members[0][0].prefixed("cor"), "cor")
+            lowering.correlate(self.name, own.correlations, f"{self.name}_cor", *classes)
         if own.df:
             rough = defaults.rough(NU)
             lowering.steps += lowering.sites(own.df, [defaults.scalar(NU)], rough, rough)

@@ -7,7 +7,6 @@ from suffice.expr import functions as f
 from suffice.expr.nodes import Expr, const
 from suffice.expr.operations import kind_of
 from suffice.formulas.builder import Builder
-from suffice.formulas.variables import read_factor
 from suffice.language.syntax import Node
 from suffice.model.model import RowCheck
 from suffice.model.plates import Axis, Factor, Plate
@@ -44,8 +43,7 @@ class Memberships:
     @classmethod
     def read(cls, builder: Builder, call: Node) -> "Memberships":
         members, options = call.unnamed, call.options("weights", "scale", "cor", "id", "dist")
-        variables = [builder.use(read_factor(builder.scope, member)) for member in members]
-        factors = [variable.factor for variable in variables if variable.factor]
+        factors = list(map(builder.factor, members))
         if len(factors) < 2 or len({kind_of(x.value) == "text" for x in factors}) > 1:
             raise call.error("mm() takes two or more columns of levels: all text, or all numbers.")
         name, levels = f"mm({', '.join(member.label for member in members)})", dict[str, None]()
@@ -54,16 +52,8 @@ class Memberships:
             found = builder.scope.fitted(member, x.value, partial(_labels, factor=x), what)
             levels |= dict.fromkeys(found or ())
         order = tuple(sorted(levels, key=lambda label: (len(label) * label.isdigit(), label)))
-        axes = [
-            Axis(
-                (
-                    replace(
-                        x, name=f"{x.name} in {name}", order=order, reference=None, complete=name
-                    ),
-                )
-            )
-            for x in factors
-        ]
+        listed = partial(replace, order=order, reference=None, complete=name)
+        axes = [Axis((listed(x, name=f"{x.name} in {name}"),)) for x in factors]
         return cls(name, axes, _weights(builder, options, len(axes)))
 
     def blocks(self, builder: Builder, first: Block) -> list[Block]:

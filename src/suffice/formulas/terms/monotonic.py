@@ -13,11 +13,9 @@ from suffice.expr.nodes import ZERO, Dot, Expr, Gather, Param
 from suffice.expr.operations import kind_of
 from suffice.families.dirichlet import Dirichlet
 from suffice.formulas.builder import SPECIAL_TERMS, Builder, Coded
-from suffice.formulas.design import spread_of
 from suffice.formulas.priors.defaults import Defaults, Side, slope_prior
 from suffice.formulas.priors.lowering import Lowering
 from suffice.formulas.priors.spelling import DIRICHLET, Prior
-from suffice.formulas.variables import read_factor
 from suffice.language.syntax import Node
 from suffice.model.plates import Axis
 from suffice.model.predictors import Block, Parameter
@@ -28,8 +26,7 @@ def monotonic(
     builder: Builder, side: Side, node: Node, name: str = "", others: Coded = ()
 ) -> list[Block]:
     """In an interaction with `others`, each of their columns has a slope and a simplex."""
-    factor = builder.use(read_factor(builder.scope, node.arguments("x")["x"])).factor
-    assert factor is not None
+    factor = builder.factor(node.arguments("x")["x"])
     if kind_of(factor.value) == "text" and not factor.order:
         raise DataError(
             f"the order of the levels in {node.label} is not known. State it, as in "
@@ -78,9 +75,7 @@ class Monotonic:
         bindings = lowering.bindings
         unit = defaults.scale(self.side).s / steps
         if not self.slopes.indicator:
-            unit /= spread_of(
-                defaults.layout, self.slopes.numeric, defaults.response.weight, slope.name
-            )
+            unit /= defaults.spread(self.slopes.numeric, slope.name)
         lowering.steps += lowering.sites(slope.node, [slope_prior(unit)] * runs, 0.0, unit)
         keys = self.shares.name, *lowering.stated.classes("simo")
         prior = lowering.stated.find(*keys, joint=DIRICHLET) or Prior(DIRICHLET, (1,))

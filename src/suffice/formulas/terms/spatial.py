@@ -18,7 +18,6 @@ from suffice.formulas.priors.defaults import Defaults, Side, sd_prior
 from suffice.formulas.priors.lowering import Lowering
 from suffice.formulas.priors.spelling import Prior
 from suffice.formulas.priors.structured import structured
-from suffice.formulas.variables import read_factor
 from suffice.language.syntax import Node
 from suffice.model.markov import Structure, intrinsic
 from suffice.model.plates import Axis
@@ -34,8 +33,7 @@ def _tied(
     if (matrix := builder.matrices.get(given.value)) is None:
         hint = suggestion(given.value, builder.matrices, "matrices") if builder.matrices else ""
         raise given.error(f'pass this matrix as data2={{"{given.label}": ...}}. {hint}')
-    factor = builder.use(read_factor(builder.scope, levels)).factor
-    assert factor is not None
+    factor = builder.factor(levels)
     factor = replace(
         factor,
         name=f"{factor.name} in {given.value}",
