@@ -8,8 +8,8 @@ from suffice.families.distribution import Distribution
 from suffice.families.links import LINKS
 from suffice.formulas.builder import Builder
 from suffice.formulas.priors.defaults import of_response
-from suffice.formulas.regression import predictor
 from suffice.formulas.response import Response
+from suffice.formulas.right_side import predictor
 from suffice.formulas.terms.category_specific import SPECIFIC
 from suffice.language.syntax import Node
 from suffice.model.predictors import Predictor

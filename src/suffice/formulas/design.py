@@ -228,6 +228,15 @@ class Design:
         return matrix.root(weights[used], mapping)
 
     @cached_property
+    def centre(self) -> Array:
+        """The means of the columns that an intercept lets be centred, and 0 for the others."""
+        centre = np.where(self.constant, 0, self.mean)
+        for block, c in zip(self.blocks, self.columns, strict=True):
+            if block.level:
+                centre[c.span] = 0
+        return centre
+
+    @cached_property
     def slopes(self) -> Array:
         """The columns that vary, less one of any levels that stand in for an intercept."""
         varying = ~self.constant

@@ -22,8 +22,9 @@ from suffice.formulas.hazards import proportional_hazards
 from suffice.formulas.matrices import read_matrices
 from suffice.formulas.nonlinear import HINT, looks_nonlinear, nonlinear
 from suffice.formulas.priors.spelling import Prior, parse_prior
-from suffice.formulas.regression import Equation, predictor, regression
+from suffice.formulas.regression import Equation, regression
 from suffice.formulas.response import Response, split_left
+from suffice.formulas.right_side import predictor
 from suffice.formulas.terms.scalar import scalar
 from suffice.language import vocabulary
 from suffice.language.respelling import respelt

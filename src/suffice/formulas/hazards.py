@@ -20,8 +20,8 @@ from suffice.formulas.bases import numbers, whole_number
 from suffice.formulas.builder import SPECIAL_TERMS, Builder
 from suffice.formulas.priors.defaults import Defaults, Side, slope_prior
 from suffice.formulas.priors.lowering import Lowering
-from suffice.formulas.regression import predictor
 from suffice.formulas.response import Response
+from suffice.formulas.right_side import predictor
 from suffice.language.syntax import Node
 from suffice.model.model import Scaling
 from suffice.model.plates import Axis

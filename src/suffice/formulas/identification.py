@@ -10,15 +10,14 @@ from suffice.expr.arrays import Array
 from suffice.expr.nodes import ONE, ZERO, Expr
 from suffice.expr.text import number
 from suffice.families.links import LINKS
-from suffice.formulas.design import Design, inverse_if_sound
+from suffice.formulas.design import Design
 from suffice.formulas.priors.defaults import Defaults, Side
 from suffice.formulas.priors.spelling import CONSTANT, Prior
+from suffice.formulas.separation import separating
 from suffice.model.plates import Plate
 from suffice.model.predictors import Block
 
 _NAMED = 5
-_WIDE = 120  # Columns, past which a linear programme takes seconds, and soon minutes.
-_NEWTON_STEPS = 15
 _STILL = "The priors still identify the model, but"
 _FLAT = "With flat priors the model is not identified."
 
@@ -90,81 +89,13 @@ def _level_groups(design: Design) -> list[tuple[Block, Array, Array]]:
     ]
 
 
-def _separating(design: Design, signs: Array, columns: Array) -> Array | None:
-    """Coefficients whose predictor, not 0 throughout, never goes against a cell's sign."""
-    sizes = np.where(design.constant, np.abs(design.mean), design.sd)
-    columns = columns[sizes[columns] > 0]
-    if not signs.any():
-        return None
-    # With an intercept to hand, centred columns span the same predictors and are better scaled.
-    anchored = any(
-        t.level and np.isin(range(c.start, c.span.stop), columns).all()
-        for t, c in zip(design.blocks, design.columns, strict=True)
-    )
-    centre = np.where(design.constant | (not anchored), 0, design.mean)
-    for term, c in zip(design.blocks, design.columns, strict=True):
-        centre[c.span] *= not term.level
-    basis = np.eye(design.width)[:, columns] / sizes[columns]
-    if (signs == 0).any() and len(columns):
-        root = design.triangle(1.0 * (signs == 0), centre)[:, columns] / sizes[columns]
-        if inverse_if_sound(root / max(np.linalg.norm(root, axis=0).max(), 1)) is not None:
-            return None
-        _, values, vectors = np.linalg.svd(root)
-        basis = basis @ vectors[np.sum(values > 1e-9 * max(values[0], 1)) :].T
-    if not basis.size:
-        return None
-    wide = basis.shape[1] > _WIDE
-    direction = (_by_newton if wide else _by_programming)(design, signs, centre, basis)
-    return None if direction is None else direction * sizes
-
-
-def _pull(design: Design, values: Array, centre: Array) -> Array:
-    sums = np.concatenate([c.sums(values * c.mean) for c in design.columns])
-    return np.asarray(sums - values.sum() * centre)
-
-
-def _by_newton(design: Design, signs: Array, centre: Array, basis: Array) -> Array | None:
-    """Minimise the sum of w = exp(-margin), whose steps come to follow any separating direction.
-
-    If a step adds m to the margins, the signed rows weighted by w (1 - m) sum to 0. Where all those
-    weights are positive, nothing separates (Stiemke's lemma).
-    """
-    point, margins = np.zeros(design.width), np.zeros(len(signs))
-    ridge = 1e-12 * len(signs) * np.eye(basis.shape[1])
-    for _ in range(_NEWTON_STEPS):
-        weights = np.abs(signs) * np.exp(-margins)
-        root = design.triangle(weights, centre) @ basis
-        pull = _pull(design, signs * weights, centre)
-        step = basis @ np.linalg.solve(root.T @ root + ridge, pull @ basis)
-        gains = signs * (design.times(step) - centre @ step)
-        if gains.max() < 0.9:
-            return None
-        if gains.min() > -1e-7:
-            return np.asarray(step)
-        length = 2 / max(-gains.min(), 2)
-        point, margins = point + length * step, margins + length * gains
-        if margins.min() >= 0:
-            return np.asarray(point)
-    return _by_programming(design, signs, centre, basis)
-
-
-def _by_programming(design: Design, signs: Array, centre: Array, basis: Array) -> Array | None:
-    from scipy.optimize import linprog
-
-    pull = _pull(design, signs, centre)
-    edge = np.flatnonzero(signs)
-    active = edge[:: len(edge) // 500 + 1]
-    for _ in range(30):  # Add the cells that the last answer got wrong, until there are none.
-        rows = signs[active, None] * ((design.rows(active) - centre) @ basis)
-        result = linprog(-(pull @ basis) / len(edge), -rows, np.zeros(len(rows)), bounds=(-1, 1))
-        if result.x is None or -result.fun * len(edge) < 1e-4:
-            return None
-        direction = basis @ result.x
-        margins = signs * (design.times(direction) - centre @ direction)
-        if margins.min() > -1e-7:
-            return np.asarray(direction)
-        active = np.union1d(active, np.argsort(margins)[:200])
-    return None
+def _separated_levels(design: Design, signs: Array) -> list[str]:
+    named = []
+    for term, first, level in _level_groups(design):
+        cells = first[np.abs(np.bincount(level, signs)) == np.bincount(level)]
+        for name, cell in zip(_level_names(design.layout, term, cells), cells, strict=True):
+            named.append(f"{name} ({'no' if signs[cell] < 0 else 'only'} events)")
+    return named
 
 
 def check_separation(
@@ -172,22 +103,15 @@ def check_separation(
 ) -> list[str]:
     """`others` counts the failures, if any can occur. An `unbounded` link runs to infinity."""
     signs = -1.0 * (events <= 0) if others is None else 1.0 * (others <= 0) - (events <= 0)
-    named = [] if signs.min() < 1 and signs.max() > -1 else ["the whole table"]
-    for term, first, level in _level_groups(design) if not named else ():
-        alike = np.abs(np.bincount(level, signs)) == np.bincount(level)
-        for name, cell in zip(
-            _level_names(design.layout, term, first[alike]), first[alike], strict=True
-        ):
-            named.append(f"{name} ({'no' if signs[cell] < 0 else 'only'} events)")
     # A surrogate's strata hold only the means of the numeric terms, which separate nothing.
     unbounded = unbounded and all(c.root is None for c in design.columns)
-    stuck = _separating(design, signs, np.flatnonzero(flat)) if unbounded and flat.any() else None
-    if named == ["the whole table"]:
+    stuck = separating(design, signs, np.flatnonzero(flat)) if unbounded and flat.any() else None
+    if signs.min() == 1 or signs.max() == -1:
         problem = f"The data hold {'no' if signs[0] < 0 else 'only'} events: perfect separation."
-    elif named:
+    elif named := _separated_levels(design, signs):
         problem = f"Perfect separation at {listing(named, _NAMED)}."
     elif (
-        unbounded and (direction := _separating(design, signs, np.arange(design.width))) is not None
+        unbounded and (direction := separating(design, signs, np.arange(design.width))) is not None
     ):
         used = np.abs(direction) > 1e-6 * np.abs(direction).max()
         names = [design.labels[k] for k in np.flatnonzero(used & ~design.constant)]
@@ -211,10 +135,8 @@ def check_residuals(
     if root is not None and shift_root is not None:
         root = root - shift_root
     anchored = any(term.level for term in design.blocks)
-    centre = average_and_variance(weights, mean - shift, None)[0] * anchored
-    centres = np.where(design.constant, 0, design.mean) * anchored
-    for term, c in zip(design.blocks, design.columns, strict=True):
-        centres[c.span] *= not term.level
+    centre = average_and_variance(weights, mean - shift, None)[0] if anchored else 0.0
+    centres = design.centre if anchored else np.zeros(design.width)
     triangle = design.triangle(weights, centres, (mean - shift - centre, root))
     columns = triangle[:, :-1] / np.maximum(np.linalg.norm(triangle[:, :-1], axis=0), 1e-300)
     slopes, _, rank, _ = np.linalg.lstsq(columns, triangle[:, -1], rcond=1e-13)

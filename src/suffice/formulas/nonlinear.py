@@ -9,7 +9,7 @@ from suffice.expr.separation import is_row_data
 from suffice.families.registry import Argument
 from suffice.formulas.builder import Builder
 from suffice.formulas.priors.defaults import Side
-from suffice.formulas.regression import predictor
+from suffice.formulas.right_side import predictor
 from suffice.formulas.variables import defined
 from suffice.language.syntax import Node
 from suffice.model.predictors import Predictor

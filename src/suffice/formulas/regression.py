@@ -1,66 +1,21 @@
-"""A right-hand side as a predictor, and all of a formula's terms as a generative model."""
+"""All of a formula's terms as a generative model."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from suffice.collapsing.layout import Layout
 from suffice.collapsing.levels import Levels
-from suffice.expr import functions as f
 from suffice.expr.arrays import Bindings
 from suffice.expr.nodes import Expr
 from suffice.expr.separation import is_linear
 from suffice.families.registry import Family
-from suffice.formulas.algebra import Expander
-from suffice.formulas.builder import SPECIAL_GROUPINGS, SPECIAL_TERMS, Builder
-from suffice.formulas.priors.defaults import Defaults, Side
+from suffice.formulas.builder import Builder
+from suffice.formulas.priors.defaults import Defaults
 from suffice.formulas.priors.lowering import Lowering, Term
 from suffice.formulas.priors.spelling import Prior
 from suffice.formulas.priors.stated import Stated, is_known, unknown_key
-from suffice.formulas.terms.fixed import fixed_effects
-from suffice.formulas.terms.group import group_effects
-from suffice.formulas.terms.monotonic import monotonic
-from suffice.formulas.variables import read_variable
-from suffice.language.syntax import Node
 from suffice.model.model import Model, Observation
-from suffice.model.predictors import Parameter, Predictor
 from suffice.model.sites import JointPrior, Parameters
-
-
-def predictor(
-    builder: Builder, side: Side, node: Node, thresholds: Sequence[Parameter] = ()
-) -> Predictor:
-    expansion = Expander(builder.others)
-    terms = expansion.expand(node)
-    if thresholds and terms.intercept is False:
-        raise node.error("the thresholds of an ordinal model are its intercepts. Remove the 0.")
-    special = expansion.alone(terms, *SPECIAL_TERMS)
-    ordinal = {key for key, x in expansion.variables.items() if x.calls("mo")}
-    crossed = [p for p in terms.products if len(p) > 1 and len(p & ordinal) == 1]
-    plain = replace(terms, products=[p for p in terms.products if p not in (*special, *crossed)])
-    blocks = fixed_effects(builder, side, expansion, plain, list(thresholds))
-    for call in special.values():
-        blocks = blocks + SPECIAL_TERMS[call.value](builder, side, call)
-    for keys in expansion.ordered(replace(terms, products=crossed)):
-        nodes = {key: expansion.variables[key] for key in keys}
-        name = ":".join(x.label for x in nodes.values())
-        (call,) = (nodes[k] for k in keys if k in ordinal)
-        others = [
-            (
-                builder.use(read_variable(builder.scope, x)),
-                frozenset(keys) - {key} in terms.products,
-            )
-            for key, x in nodes.items()
-            if x is not call
-        ]
-        blocks = blocks + monotonic(builder, side, call, name, others)
-    for bar in terms.bars:
-        right = bar.children[1]
-        kind = SPECIAL_GROUPINGS.get(right.value) if right.kind == "call" else None
-        if (own := kind and kind(builder, side, right)) and bar.children[0].label != "1":
-            raise bar.error(f"only an intercept can vary so. Write (1 | {right.label}).")
-        blocks = blocks + (own or group_effects(builder, side, bar))
-    offset = f.add_all(map(builder.number, terms.offsets))
-    return Predictor(side.argument.name, side.link, tuple(blocks), offset, side.category)
 
 
 @dataclass(frozen=True)
