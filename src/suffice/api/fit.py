@@ -471,7 +471,7 @@ class Fit:
             bins: How many rows the calibration table has, at most.
             subsample: As for `loo`.
         """
-        from suffice.analysis.checks.comparison import validate
+        from suffice.analysis.checks.validation import validate
 
         if data is None:
             raise ModelError("validate needs rows that were not fitted. For its own, use loo().")

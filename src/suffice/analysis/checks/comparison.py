@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
@@ -13,12 +12,11 @@ from suffice.analysis.checks.differences import Estimates
 from suffice.analysis.checks.loo import Loo, cross_validate, row_density
 from suffice.analysis.checks.replicates import as_counts
 from suffice.analysis.checks.validation import Validation, validate_together
-from suffice.analysis.rows.reading import OtherRows, Reader
+from suffice.analysis.rows.reading import OtherRows, Reader, holds_rows_of
 from suffice.analysis.rows.sources import open_rows
 from suffice.collapsing.keys import is_op
-from suffice.collapsing.query import Query
 from suffice.engines.source import Source
-from suffice.errors import DataError, ModelError, SufficeWarning, listing
+from suffice.errors import DataError, ModelError, listing
 from suffice.expr.nodes import Const, columns_of
 from suffice.expr.text import show
 from suffice.families.censored import NONE
@@ -68,41 +66,6 @@ def _common_table(fits: Sequence[Fit]) -> Source:
         "no one table that these models were fitted to has all their columns, so their rows "
         "cannot be paired. Pass a table that has them, as data=."
     )
-
-
-def holds_rows_of(fit: Fit, data: object) -> bool:
-    """Whether a table's rows are those that were fitted, under the fit's own filter."""
-    try:
-        reader = Reader.of_fitted(fit, data)
-        reader.require([usable := reader.source.usable(reader.model)])
-        if reader.source.engine.run(Query(where=usable))["n"].to_pylist() != [fit.cells.rows]:
-            return False
-        for _ in reader.scan([]):
-            pass
-    except DataError:
-        return False
-    return True
-
-
-def validate(
-    reader: Reader,
-    response: str | None,
-    per: str | None,
-    bins: int,
-    prob: float,
-    subsample: int | None,
-) -> Validation:
-    (result,), _ = validate_together([reader], response, per, bins, prob, subsample)
-    fit = reader.fit
-    alike = result.rows in (fit.cells.rows, fit.cells.total_weight)
-    if alike and not reader.model.prior_only and holds_rows_of(fit, reader.source.engine):
-        warnings.warn(
-            "These are the rows that were fitted, so the figures flatter the model. Pass rows that "
-            "it has not seen, or use loo().",
-            SufficeWarning,
-            stacklevel=3,
-        )
-    return result
 
 
 def _left_out(

@@ -4,18 +4,21 @@ Every row is scored at the posterior mean, and a sample of them corrects those s
 difference estimator of Magnusson et al. (2020). When the sample is all of them, it is exact.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral
 
 import numpy as np
 
 from suffice.analysis.rows.batches import Batch
+from suffice.analysis.rows.reading import Reader
 from suffice.analysis.rows.reservoir import Reservoir
 from suffice.errors import ModelError
 from suffice.expr.arrays import Array
 
 EXACT_UP_TO = 50_000  # Distinct rows.
 SAMPLE = 5_000
+_SAMPLE_ON_DEMAND = 2_000  # Each row needs its level drawn.
 
 
 def _gaps(values: Array) -> Array:
@@ -37,10 +40,13 @@ class Estimates:
 
 
 class Differences:
-    def __init__(self, subsample: int | None, seed: int) -> None:
+    def __init__(self, readers: Sequence[Reader], subsample: int | None) -> None:
         if not (subsample is None or (isinstance(subsample, Integral) and subsample >= 100)):
             raise ModelError(f"subsample must be a whole number from 100, not {subsample!r}.")
-        self._size, self._reservoir = subsample or SAMPLE, Reservoir(subsample or EXACT_UP_TO, seed)
+        if subsample is None and any(reader.draws.on_demand for reader in readers):
+            subsample = _SAMPLE_ON_DEMAND
+        self._size = subsample or SAMPLE
+        self._reservoir = Reservoir(subsample or EXACT_UP_TO, readers[0].fit.run.settings.seed)
         self.rows, self._sums = 0.0, np.zeros(())
 
     @property

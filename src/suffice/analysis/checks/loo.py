@@ -28,7 +28,6 @@ from suffice.model.model import Model
 if TYPE_CHECKING:
     from suffice.api.fit import Fit
 
-_SAMPLE_ON_DEMAND = 2_000
 _FEWEST_DRAWS = 100
 
 
@@ -101,9 +100,7 @@ def cross_validate(
     readers: Sequence[Reader], subsample: int | None, response: str | None = None
 ) -> tuple[list[Loo], Estimates]:
     readers = [reader.unadjusted for reader in readers]
-    if any(reader.draws.on_demand for reader in readers):  # Each row needs its level drawn.
-        subsample = subsample or _SAMPLE_ON_DEMAND
-    differences = Differences(subsample, readers[0].fit.run.settings.seed)
+    differences = Differences(readers, subsample)
     densities, copies = [row_density(r.model, "loo") for r in readers], Copies(readers[0])
     if response is not None:
         alone = [responses.observation(reader.model, response) for reader in readers]

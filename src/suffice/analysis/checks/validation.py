@@ -5,6 +5,7 @@ the posterior mean, and a sample of them corrects the sums, as in cross-validati
 """
 
 import math
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral
@@ -21,10 +22,10 @@ from suffice.analysis.evaluating.draws import Draws
 from suffice.analysis.evaluating.evaluation import Evaluation, RowValues, evaluate
 from suffice.analysis.evaluating.quadrature import Quadrature
 from suffice.analysis.rows.copies import Copies
-from suffice.analysis.rows.reading import Reader
+from suffice.analysis.rows.reading import Reader, holds_rows_of
 from suffice.analysis.rows.streams import number_column, usable_rows
 from suffice.collapsing.keys import keys_in
-from suffice.errors import ModelError, counted, printable
+from suffice.errors import ModelError, SufficeWarning, counted, printable
 from suffice.expr import functions as f
 from suffice.expr.arrays import Array
 from suffice.expr.nodes import ROWS, Data, Expr, const
@@ -33,7 +34,7 @@ from suffice.threads import in_parallel
 
 _ENTRIES = 2**15  # That are evaluated at one time, at a few draws.
 _PROBES = 2  # Draws, which show the rows that the posterior mean scores worst.
-_SAMPLE_ON_DEMAND, _DRAWS_AT_NODES = 2_000, 200
+_DRAWS_AT_NODES = 200
 _MOST_BINS = 1_000
 
 
@@ -213,9 +214,7 @@ def validate_together(
         raise ModelError(f"bins must be a whole number from 1 to {_MOST_BINS:,}, not {bins!r}.")
     exposure, copies = number_column(readers[0], per, "per="), Copies(readers[0])
     scorers = [_Scorer(reader, response, exposure) for reader in readers]
-    if any(reader.draws.on_demand for reader in readers):  # Each row needs its level drawn.
-        subsample = subsample or _SAMPLE_ON_DEMAND
-    differences = Differences(subsample, readers[0].fit.run.settings.seed)
+    differences = Differences(readers, subsample)
     keys = [*keys_in(*(expr for scorer in scorers for expr in scorer.reads)), *copies.keys]
     with np.errstate(all="ignore"):
         for batch in usable_rows(readers, keys, copies.summands, amounts=[exposure]):
@@ -244,3 +243,24 @@ def validate_together(
     return [
         Validation(**own, **estimates.of(k), rows=differences.rows) for k, own in enumerate(figures)
     ], estimates
+
+
+def validate(
+    reader: Reader,
+    response: str | None,
+    per: str | None,
+    bins: int,
+    prob: float,
+    subsample: int | None,
+) -> Validation:
+    (result,), _ = validate_together([reader], response, per, bins, prob, subsample)
+    fit = reader.fit
+    alike = result.rows in (fit.cells.rows, fit.cells.total_weight)
+    if alike and not reader.model.prior_only and holds_rows_of(fit, reader.source.engine):
+        warnings.warn(
+            "These are the rows that were fitted, so the figures flatter the model. Pass rows that "
+            "it has not seen, or use loo().",
+            SufficeWarning,
+            stacklevel=3,
+        )
+    return result

@@ -9,28 +9,23 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from suffice.analysis.evaluating.draws import Draws
 from suffice.analysis.evaluating.evaluation import RowValues
 from suffice.analysis.evaluating.new_levels import NewLevels
 from suffice.analysis.rows.batches import Batch, distinct, each_row
+from suffice.analysis.rows.positions import Positions, Unseen
 from suffice.analysis.rows.sources import PASS_DATA, SourceGone, open_rows, own_source
-from suffice.collapsing.codes import combine
 from suffice.collapsing.keys import follows_from, in_sql, is_op, keys_in
-from suffice.collapsing.query import flag_keys, read_flags
+from suffice.collapsing.query import Query, flag_keys, read_flags
 from suffice.engines.source import Source
 from suffice.errors import ColumnError, DataError, listing, suggestion
 from suffice.expr import functions as f
-from suffice.expr.arrays import Array
-from suffice.expr.nodes import ROWS, Data, Expr, Text, columns_of, walk
-from suffice.expr.operations import kind_of
-from suffice.model.labels import Labels
+from suffice.expr.nodes import ROWS, Data, Expr, columns_of, walk
 from suffice.model.model import Model, RowCheck, subject
-from suffice.model.plates import Axis, Factor, Plate, level_label
+from suffice.model.plates import level_label
 from suffice.model.schema import Column, Schema
-from suffice.results.origin import axis_name, marks_of, scaling, summands_of
+from suffice.results.origin import marks_of, scaling, summands_of
 
 if TYPE_CHECKING:
     from suffice.api.fit import Fit
@@ -56,9 +51,8 @@ class Reader:
         self.fit, self.origin, self.fitted, self._given = fit, fit.origin, fitted, source
         self._new_levels = None if new_levels is None else NewLevels(fit, new_levels)
         self.given = source is not None
-        self._codes: dict[str, dict[tuple[str, ...], int]] = {}
-        self._last: dict[Expr, tuple[list[pa.Array], Array]] = {}  # Positions, with their keys.
         self.model = self._resolved()
+        self._positions = Positions(self.origin, self.model, self._new_levels)
 
     @classmethod
     def of_fitted(cls, fit: Fit, data: object = None, new_levels: int | None = None) -> Reader:
@@ -147,90 +141,13 @@ class Reader:
     def block(self, batch: Batch, exprs: Iterable[Expr]) -> RowValues:
         known = dict(batch.known)
         for node in walk(exprs, lambda node: is_op(node, "position")):
-            if is_op(node, "position") and isinstance(name := node.args[0], Text):
-                # A contrast asks again for the same rows, with one column changed.
-                keys = list(map(batch.exact, node.args[1:]))
-                seen, positions = self._last.get(node, ([], np.zeros(0)))
-                if list(map(id, keys)) != list(map(id, seen)):
-                    positions = self._positions(self.model.plates[name.value], batch).astype(float)
-                self._last[node], known[node] = (keys, positions), positions
+            if is_op(node, "position"):
+                known[node] = self._positions(node, batch)
         return RowValues(known, len(batch))
-
-    def _levels(self, axis: Axis, batch: Batch) -> tuple[list[tuple[str, ...]], Array]:
-        """The combinations of labels that occur, and which of them each entry has."""
-        parts = [_labels(factor, batch.exact(factor.value)) for factor in axis.factors]
-        if len(parts) == 1:
-            return [(label,) for label in parts[0][0]], parts[0][1]
-        first, which = combine((codes for _, codes in parts), len(batch))
-        columns = ([names[c] for c in own[first]] for names, own in parts)
-        return list(zip(*columns, strict=True)), which
-
-    def _known(self, axis: Axis) -> dict[tuple[str, ...], int]:
-        if (name := axis_name(axis)) not in self._codes:
-            levels = self.origin.axes[name]
-            combinations = zip(*levels.parts or [levels.labels], strict=True)
-            self._codes[name] = {labels: code for code, labels in enumerate(combinations)}
-        return self._codes[name]
-
-    def _plain_codes(self, axis: Axis, batch: Batch) -> Array | None:
-        """Without a string in Python for each, if there are many ids and all of them are known."""
-        labels, (factor, *others) = self.origin.axes[axis_name(axis)].labels, axis.factors
-        if others or factor.labels or not isinstance(labels, Labels):
-            return None
-        if kind_of(factor.value) not in ("integer", "text") or len(batch) < len(labels) / 100:
-            return None
-        codes = pc.index_in(batch.exact(factor.value).cast(pa.string()), value_set=labels.array)
-        return None if codes.null_count else np.asarray(codes, dtype=np.int64)
-
-    def _positions(self, plate: Plate, batch: Batch) -> Array:
-        """A new level lies past the reference level's place, by its number."""
-        levels, codes = self.origin.levels, []
-        for axis in plate.axes:
-            if (plain := self._plain_codes(axis, batch)) is not None:
-                codes.append(plain)
-                continue
-            (found, which), known = self._levels(axis, batch), self._known(axis)
-            codes.append(np.array([known.get(labels, -1) for labels in found])[which])
-            if (codes[-1] < 0).any() and not (self._new_levels and self._is_group(plate, axis)):
-                raise self._unseen(plate, axis, [x for x in found if x not in known])
-        position, size = levels.positions(plate, [c.clip(min=0) for c in codes]), levels.size(plate)
-        if self._new_levels and len(new := np.flatnonzero((codes[-1] < 0) & (position < size))):
-            runs = position[new] // len(known)
-            first, pair = combine((runs, which[new]), len(new))
-            labels: list[object] = [found[k] for k in which[new[first]]]
-            position[new] = (
-                size
-                + 1
-                + self._new_levels.number(plate.like or plate.name, runs[first], labels)[pair]
-            )
-        return position
-
-    def _is_group(self, plate: Plate, axis: Axis) -> bool:
-        grouped = {block.grouped for block in self.model.blocks if block.plate == plate}
-        return grouped == {True} and axis is plate.axes[-1]
-
-    def _unseen(self, plate: Plate, axis: Axis, found: list[tuple[str, ...]]) -> DataError:
-        name, labels = ":".join(f.name for f in axis.factors), sorted(map(":".join, found))
-        way_out = (
-            "To draw the effect of a new level from the group's population, pass new_levels=True."
-            if self._is_group(plate, axis)
-            else "Leave those rows out, or fit again with them. "
-            + suggestion(labels[0], self.origin.axes[axis_name(axis)].labels[:5000], "levels")
-        )
-        quoted = listing((f'"{label}"' for label in labels), 5)
-        return Unseen(f"the fit never saw {name} at the level {quoted}", way_out)
 
     def scan(self, keys: Sequence[Expr], summands: Sequence[Expr] = ()) -> Iterator[Batch]:
         """The fit's own rows. It raises, at the latest when they end, if they are not."""
         return scan_together([self], keys, summands)
-
-
-class Unseen(DataError):
-    """A level that the fit has no parameter for."""
-
-    def __init__(self, reason: str, way_out: str = "") -> None:
-        super().__init__(f"{reason}. {way_out}")
-        self.reason = reason
 
 
 def unmet(check: RowCheck, example: object) -> DataError:
@@ -239,13 +156,6 @@ def unmet(check: RowCheck, example: object) -> DataError:
         f"{check.need}, but {subject(check.value)} is otherwise in some of these rows{shown}. "
         "Correct them, or leave them out."
     )
-
-
-def _labels(factor: Factor, values: pa.Array) -> tuple[list[str], Array]:
-    encoded = values.dictionary_encode(null_encoding="encode")
-    found = encoded.dictionary.to_pylist()
-    labels = [level_label(None if value is None else factor.level(value)) for value in found]
-    return labels, np.asarray(encoded.indices, dtype=np.intp)
 
 
 class _Fingerprinter:
@@ -331,3 +241,17 @@ def scan_together(
     for taker in takers:
         if reason := taker.difference():
             raise OtherRows(reason, taker.reader.given)
+
+
+def holds_rows_of(fit: Fit, data: object) -> bool:
+    """Whether a table's rows are those that were fitted, under the fit's own filter."""
+    try:
+        reader = Reader.of_fitted(fit, data)
+        reader.require([usable := reader.source.usable(reader.model)])
+        if reader.source.engine.run(Query(where=usable))["n"].to_pylist() != [fit.cells.rows]:
+            return False
+        for _ in reader.scan([]):
+            pass
+    except DataError:
+        return False
+    return True
