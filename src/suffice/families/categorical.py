@@ -3,13 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
 from numpy.random import Generator
 
 from suffice.expr import functions as f
 from suffice.expr.arrays import Array
 from suffice.expr.nodes import ZERO, Call, Expr, Gather, const
-from suffice.families.distribution import Distribution, Piece, Requirement, Values, summed
+from suffice.families.distribution import (
+    Distribution,
+    Piece,
+    Requirement,
+    Values,
+    draw_choices,
+    summed,
+)
 from suffice.families.domains import COUNTS, Domain
 from suffice.families.in_stan import Category, Named
 from suffice.families.registry import Argument, Family, register
@@ -57,9 +63,7 @@ class Categorical(Distribution):
         return [Requirement(domain.holds(y), y, domain.words)]
 
     def draw(self, rng: Generator, value: Values) -> Array:
-        edges = np.cumsum([value(p) for p in self.probabilities()], axis=0)
-        passed: Array = rng.uniform(size=edges.shape[1:]) * edges[-1] >= edges[:-1]
-        return np.asarray(passed.sum(axis=0))
+        return draw_choices(rng, value, self.probabilities())
 
 
 def softmax(logits: Sequence[Expr]) -> Categorical:

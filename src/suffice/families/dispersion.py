@@ -83,10 +83,6 @@ def _moments(law: Distribution) -> tuple[Expr, Expr, Expr] | None:
     return mean, variance, law.fourth_moment()
 
 
-def _is_two_valued(law: Distribution) -> bool:
-    return law.discrete and law.bounds() == (ZERO, ONE)
-
-
 def _tests(law: Distribution, y: Expr, rows: list[Seen], moment: Moment) -> Iterator[MomentTest]:
     if (moments := _moments(law)) is None:
         return
@@ -104,7 +100,7 @@ def _tests(law: Distribution, y: Expr, rows: list[Seen], moment: Moment) -> Iter
             square = Summand(weight, residual, 2)
             if seen.variance is not ZERO:
                 square = Summand(weight, residual**2 + seen.variance)
-            elif _is_two_valued(law):  # y² is y, so the cells need no sum of it.
+            elif law.is_two_valued:  # y² is y, so the cells need no sum of it.
                 square = Summand(weight, seen.value * (1 - 2 * mean) + mean**2)
             rest = [Summand(ONE, noise)]
             if moment == "mean":
@@ -127,7 +123,7 @@ def moment_tests(law: Distribution, y: Expr) -> dict[Moment, list[MomentTest]]:
     """For each moment that could be wrong, its tests, the sharpest first. There may be none."""
     law, y = (law.columns() or [law.as_total(y)])[0]
     rows, whole = what_rows_show(law, y), law.uncensored
-    moments: list[Moment] = ["mean"] if _is_two_valued(whole) else ["mean", "variance"]
+    moments: list[Moment] = ["mean"] if whole.is_two_valued else ["mean", "variance"]
     tests = {moment: list(_tests(whole, y, rows, moment)) if rows else [] for moment in moments}
     if rows and "variance" in tests and (inner := _beyond_zero(law)):
         tests["variance"][:0] = _tests(inner, y, rows[1:], "variance")

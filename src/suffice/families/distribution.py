@@ -1,7 +1,7 @@
 """What every family provides: a row's density first, then the density of a whole cell."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any, ClassVar, Self
 
@@ -74,6 +74,13 @@ class Values:
 
     def among(self, chosen: Array) -> "Values":
         return Values(lambda expr: self.evaluate(expr)[chosen])
+
+
+def draw_choices(rng: Generator, value: Values, chances: Iterable[Expr]) -> Array:
+    """Which of some alternatives each draw takes, from 0."""
+    edges = np.cumsum([value(chance) for chance in chances], axis=0)
+    passed: Array = rng.uniform(size=edges.shape[1:]) * edges[-1] >= edges[:-1]
+    return np.asarray(passed.sum(axis=0))
 
 
 def summed(density: Expr) -> Expr:
@@ -160,6 +167,11 @@ class Distribution:
     def spacing(self) -> float:
         """Of its values, if they lie on a grid."""
         return float(self.discrete)
+
+    @property
+    def is_two_valued(self) -> bool:
+        """Whether it is only ever 0 or 1, so that its mean decides all the rest."""
+        return self.discrete and self.bounds() == (ZERO, ONE)
 
     @property
     def always_zero(self) -> bool:
@@ -332,6 +344,11 @@ class Flat(Distribution):
 def within(low: Expr, y: Expr, high: Expr, density: Expr) -> Expr:
     """The density inside bounds that may depend on parameters, and minus infinity outside."""
     return f.where((low <= y) & (y <= high), density, -math.inf)
+
+
+def order_requirements(low: Expr, high: Expr) -> list[Requirement]:
+    holds = low < high
+    return [] if holds.varies else [Requirement(holds, high, "an upper bound above its lower one")]
 
 
 def bound_requirements(low: Expr, y: Expr, high: Expr) -> list[Requirement]:

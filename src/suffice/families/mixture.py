@@ -1,6 +1,5 @@
 """Finite mixtures, and the zero-inflated and hurdle families that are built from them."""
 
-import math
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import zip_longest
@@ -10,7 +9,7 @@ from numpy.random import Generator
 
 from suffice.expr import functions as f
 from suffice.expr.arrays import Array
-from suffice.expr.nodes import ZERO, Expr, const
+from suffice.expr.nodes import ZERO, Expr
 from suffice.families.beta import BETA
 from suffice.families.binomial import BINOMIAL
 from suffice.families.distribution import (
@@ -18,6 +17,7 @@ from suffice.families.distribution import (
     Piece,
     Requirement,
     Values,
+    draw_choices,
     moment_sums,
     summed,
 )
@@ -98,17 +98,15 @@ class Mixture(Distribution):
         ]
 
     def draw(self, rng: Generator, value: Values) -> Array:
-        edges = np.cumsum([value(weight) for weight in self.weights], axis=0)
-        chosen = (rng.uniform(size=edges.shape[1:]) * edges[-1] >= edges[:-1]).sum(axis=0)
+        chosen = draw_choices(rng, value, self.weights)
         drawn = np.zeros(chosen.shape, dtype=np.int64 if self.discrete else float)
         for k, part in enumerate(self.components):
             drawn[chosen == k] = part.draw(rng, value.among(chosen == k))
         return drawn
 
     def log_tail(self, y: Expr, upper: bool) -> Expr:
-        certain = const(-math.inf if upper else 0.0)
         return f.logsumexp(
-            f.log(weight) + (certain if part.always_zero else log_tail(part, y, upper))
+            f.log(weight) + (ZERO if part.always_zero else log_tail(part, y, upper))
             for weight, part in self._parts
             if not (upper and part.always_zero)
         )

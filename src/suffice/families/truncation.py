@@ -18,6 +18,7 @@ from suffice.families.distribution import (
     Requirement,
     Values,
     bound_requirements,
+    order_requirements,
     summed,
     within,
 )
@@ -107,8 +108,7 @@ class Truncated(Altered):
         )
 
     def argument_requirements(self) -> list[Requirement]:
-        ordered = Requirement(self.low < self.high, self.high, "an upper bound above its lower one")
-        return [*self.inner.argument_requirements(), *[ordered] * (not ordered.holds.varies)]
+        return self.inner.argument_requirements() + order_requirements(self.low, self.high)
 
     def support_requirements(self, y: Expr) -> list[Requirement]:
         return [*self.inner.support_requirements(y), *bound_requirements(self.low, y, self.high)]

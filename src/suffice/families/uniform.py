@@ -7,7 +7,7 @@ from numpy.random import Generator
 from suffice.expr import functions as f
 from suffice.expr.arrays import Array
 from suffice.expr.nodes import Expr
-from suffice.families.distribution import Bounded, Requirement, Values, within
+from suffice.families.distribution import Bounded, Requirement, Values, order_requirements, within
 from suffice.families.domains import REAL
 from suffice.families.registry import PRIORS, PROGRAM_FAMILIES
 
@@ -26,8 +26,7 @@ class Uniform(Bounded):
         return self.low, self.high
 
     def argument_requirements(self) -> list[Requirement]:
-        ordered = Requirement(self.low < self.high, self.high, "an upper bound above its lower one")
-        return [*super().argument_requirements(), *([ordered] if not ordered.holds.varies else [])]
+        return super().argument_requirements() + order_requirements(self.low, self.high)
 
     def draw(self, rng: Generator, value: Values) -> Array:
         return rng.uniform(value(self.low), value(self.high))

@@ -10,7 +10,7 @@ from suffice.analysis.checks import advice
 from suffice.analysis.evaluating import responses
 from suffice.expr import functions as f
 from suffice.expr.arrays import Array
-from suffice.expr.nodes import ONE, ZERO, Const, Expr
+from suffice.expr.nodes import ZERO, Const, Expr
 from suffice.families.distribution import Distribution
 from suffice.families.truncation import log_tail
 from suffice.model.model import Observation
@@ -99,7 +99,7 @@ def statistics_of(observed: Observation) -> list[Statistic]:
     if observed.working:
         return [_below(law, law.named_arguments()["mu"])]
     mean, variance, found = law.mean(), law.variance(), []
-    if law.discrete and law.bounds() == (ZERO, ONE):  # Its mean decides all the rest.
+    if law.is_two_valued:
         return [Statistic("mean", lambda y, _: y + 0.0, expected=mean)]
     if mean is not None:
         found.append(Statistic("mean", lambda y, _: y + 0.0, (), mean, is_share=False))
