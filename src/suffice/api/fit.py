@@ -163,7 +163,7 @@ class Fit:
 
     def to_dict(self) -> dict[str, Any]:
         """The summary and all that is printed around it, as plain JSON values."""
-        return views.to_dict(self) | ({"widening": self.widening} if self.widening else {})
+        return views.to_dict(self)
 
     def __repr__(self) -> str:
         return report.as_text(views.overview(self))

@@ -90,10 +90,10 @@ def from_recipe(recipe: Mapping[str, Any]) -> Spec:
     spec: Spec
     if "joint" in recipe:
         spec = Joint(list(map(own, recipe["joint"])), recipe["rescor"], recipe["priors"])
+    elif "program" in recipe:
+        spec = Program(recipe["program"], recipe["constants"])
     else:
-        spec = (
-            Program(recipe["program"], recipe["constants"]) if "program" in recipe else own(recipe)
-        )
+        spec = own(recipe)
     return PriorOnly(spec) if recipe.get("prior_only") else spec
 
 

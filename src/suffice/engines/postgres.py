@@ -288,9 +288,11 @@ class Postgres(Engine):
     @staticmethod
     def _find(cursor: "Cursor[Any]", table: str) -> tuple[str, str]:
         """By SQL's rules, or else letter for letter."""
-        quoted = [identifier(part) for part in (table, *table.split("."))]
         spellings = [table] if re.fullmatch(r'(\w+|"[^"]+")(\.(\w+|"[^"]+")){0,2}', table) else []
-        for spelling in *spellings, quoted[0], *[".".join(quoted[1:])] * (len(quoted) == 3):
+        spellings.append(identifier(table))
+        if table.count(".") == 1:
+            spellings.append(".".join(map(identifier, table.split("."))))
+        for spelling in spellings:
             cursor.execute(f"{_TABLES} AND c.oid = to_regclass(%s)", [spelling])
             if found := cursor.fetchone():
                 return found[0], found[1]

@@ -102,9 +102,8 @@ def _failing(what: str) -> Iterator[None]:
     except Exception as error:
         lines = [line.strip() for line in str(error).splitlines() if line.strip()] or [repr(error)]
         causes = [line for line in lines if line.startswith(("Caused by", ": org."))]
-        reason = re.sub(
-            r"(?i)(password=|://[^:/\s]+:)[^&;@\s]+", r"\1***", (causes or lines)[-bool(causes)]
-        )
+        reason = causes[-1] if causes else lines[0]
+        reason = re.sub(r"(?i)(password=|://[^:/\s]+:)[^&;@\s]+", r"\1***", reason)
         raise DataError(f"Spark cannot read {what}: {reason[:600].strip(': .')}.") from None
 
 

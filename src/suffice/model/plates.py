@@ -25,9 +25,8 @@ class Factor:
     reference: str | None = None
     summed: bool = False  # As a contrast, its effects add up to zero.
     column: Column | None = None  # If the value is a bare column, whose type may shape its labels.
-    complete: str | None = (
-        None  # What gives its `order`, if that lists every level, with rows or not.
-    )
+    # What gives its `order`, if that lists every level, with rows or not.
+    complete: str | None = None
 
     def level(self, value: Any) -> Any:
         """A value as the table's owner knows it."""

@@ -117,7 +117,8 @@ class Program:
             value = float(given) if isinstance(given, Real) else math.nan
             if not (math.isfinite(value) if kind == "Real" else value >= 0 and value.is_integer()):
                 words = "a finite number" if kind == "Real" else "a whole number from 0"
-                words += f", not {given!r}" if name in self._constants else ""
+                if name in self._constants:
+                    words += f", not {given!r}"
                 raise scope.error(name, f"the program takes {name}: pass it by name, as {words}.")
             scope.bind(name, const(value))
         for name in self._constants:

@@ -30,9 +30,7 @@ from suffice.scanning.reduction import Collapsed
 @dataclass(frozen=True, slots=True)
 class AxisLevels:
     labels: Sequence[str]
-    parts: list[
-        Sequence[str]
-    ]  # Each factor's own label at each level, if there are several factors.
+    parts: list[Sequence[str]]  # If it has several factors, each one's label at each level.
 
 
 def axis_name(axis: Axis) -> str:

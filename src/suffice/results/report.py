@@ -48,15 +48,17 @@ def _table(overview: Overview) -> list[list[str]]:
     stats = overview.statistics
     chained = any(map(math.isfinite, stats["r_hat"]))
     widened = ["widened"] if overview.widening else []
-    rows = [["", "mean", "sd", "2.5%", "97.5%", *widened, *["ESS", "R-hat"] * chained, "prior"]]
+    checks = ["ESS", "R-hat"] if chained else []
+    rows = [["", "mean", "sd", "2.5%", "97.5%", *widened, *checks, "prior"]]
     for k, label in enumerate(overview.labels):
         numbers = [
             _rounded(stats[name][k], stats["sd"][k]) for name in ("mean", "sd", "lower", "upper")
         ]
         if overview.widening:
             numbers.append(f"{overview.widening[label]:.2f}x")
-        checks = [f"{stats['ess_bulk'][k]:,.0f}", f"{stats['r_hat'][k]:.3f}"] * chained
-        rows.append([label.replace("\n", "\\n"), *numbers, *checks, _short(overview.priors[k])])
+        if chained:
+            numbers += [f"{stats['ess_bulk'][k]:,.0f}", f"{stats['r_hat'][k]:.3f}"]
+        rows.append([label.replace("\n", "\\n"), *numbers, _short(overview.priors[k])])
     return rows
 
 

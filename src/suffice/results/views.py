@@ -160,6 +160,7 @@ def to_dict(fit: Fit) -> dict[str, Any]:
         "pareto_k": _finite(fit.pareto_k),
         "notes": list(fit.notes),
         "problems": list(fit.problems),
+        **({"widening": fit.widening} if fit.widening else {}),
     }
 
 

@@ -130,7 +130,7 @@ class DataBlock:
         own, levels = self.layout.model.plates[plate], self.layout.levels
         if len(own.axes) == 1:
             return list(levels.labels(own.axes[0]))
-        reference = ["any reference level"] * self.has_reference(plate)
+        reference = ["any reference level"] if self.has_reference(plate) else []
         return [*reference, *map(", ".join, product(*levels.coordinates(own)))]
 
     def index(self, expr: Expr, into: str | int) -> str:

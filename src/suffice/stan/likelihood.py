@@ -86,7 +86,8 @@ def _terms(blocks: Blocks, observed: Observation) -> dict[Expr, list[Expr]]:
     terms: dict[Expr, list[Expr]] = defaultdict(list, {TRUE: []})
     for piece, part in zip(law.pieces(observed.y), parts, strict=True):
         density = _normal(blocks, piece, piece.squares, part) if piece.squares else piece.density
-        terms[piece.when] += [density] if density is not ZERO else []
+        if density is not ZERO:
+            terms[piece.when].append(density)
     return terms
 
 

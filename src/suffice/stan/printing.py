@@ -258,7 +258,7 @@ def _operator(op: str, args: list[Code]) -> Code:
     if op in ("and", "or", "not"):
         args = [arg.as_test() for arg in args]
     if op in ("neg", "not"):
-        return Code("-!"[op == "not"] + args[0].within(_ATOM), _PREFIX, args[0].integer)
+        return Code(("-" if op == "neg" else "!") + args[0].within(_ATOM), _PREFIX, args[0].integer)
     (sign, level), (a, b) = _INFIX[op], args
     if op == "div" and a.integer and b.integer:
         a = Code(f"1.0 * {a.within(_PREFIX)}", level)

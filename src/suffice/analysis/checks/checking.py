@@ -62,7 +62,7 @@ class Check:
         return self.table[rows].droplevel("group")
 
     def verdict(self) -> list[str]:
-        passed = ["No check finds a misfit large enough to matter."] * self.ok
+        passed = ["No check finds a misfit large enough to matter."] if self.ok else []
         return [*self.findings, *passed, *(f"Warning: {problem}" for problem in self.problems)]
 
     def __repr__(self) -> str:

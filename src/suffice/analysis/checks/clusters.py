@@ -143,8 +143,9 @@ def with_clusters(check: Check, reader: Reader, column: Data) -> Check:
             f"{name} has only {counted(clusters, 'value')}, too few to measure what clustering "
             "does to the intervals"
         )
-        findings += [f"{few}."] * modelled
-        if not modelled:
+        if modelled:
+            findings.append(f"{few}.")
+        else:
             problems.append(f"{few}: try (1 | {name}).")
     elif not np.isfinite(ratios).all():
         problems.append(

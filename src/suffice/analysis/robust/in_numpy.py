@@ -16,9 +16,8 @@ from suffice.expr.nodes import ROWS, ZERO, Expr
 from suffice.threads import in_parallel
 
 _AT_ONCE = 2**21  # Rows × leaves.
-_DENSE = (
-    8  # Up to so many columns for each that a row reads, BLAS is quicker than a sparse product.
-)
+# Up to so many columns for each that a row reads, BLAS is quicker than a sparse product.
+_DENSE = 8
 _PENDING = 2**22  # Scores that may wait to be pooled.
 
 

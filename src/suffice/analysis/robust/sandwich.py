@@ -104,9 +104,8 @@ def _as_drawn(
     centred = positions / math.sqrt(len(positions) - 1)
     root = np.linalg.qr(centred, mode="r")  # The covariance is root' root.
     ratios, vectors = np.linalg.eigh(root @ curvature @ root.T)
-    by_chance = (
-        1 - math.sqrt(2 * len(curvature) / len(positions))
-    ) ** 2  # Marchenko-Pastur's edge.
+    # Marchenko-Pastur's edge.
+    by_chance = (1 - math.sqrt(2 * len(curvature) / len(positions))) ** 2
     short = ratios < _AGREEMENT * by_chance
     # A basis may have more coefficients than its values reveal, and the others have no draws.
     scale = np.sqrt(np.abs(np.diag(curvature)) + np.abs(np.diag(varies)))

@@ -173,9 +173,8 @@ def _columns(
         return pa.array(values).take(pa.array(np.cumsum(usable) - 1, mask=~usable))
 
     y, columns = observation.y, {}
-    if (
-        code := observation.distribution.censoring
-    ) and code is not ZERO:  # The draws are of the response itself.
+    code = observation.distribution.censoring
+    if code and code is not ZERO:  # The draws are of the response itself.
         for flag, value in _uncensored(code).items():
             columns[flag.name] = full(np.full(len(drawn), value))
     if observation.columns:
