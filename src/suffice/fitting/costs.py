@@ -6,6 +6,7 @@ The constants were fitted by eye to benchmarks/random_models.py.
 _GRADIENTS = 20_000  # For a posterior close to normal.
 SET_UP_FOR_GROUPS = 6.0  # Below this, NUTS over every level is as quick, and mixes better.
 PATIENCE = 200.0  # For NUTS, where blocks have not converged.
+ROW_IN_CELLS = 12  # To integrate a gaussian's row costs as much as so many cells × coefficients.
 _CHECKED = 64  # Draws, and two more for each coefficient.
 
 

@@ -1,6 +1,5 @@
 """The path of every fit: exact cells where they sample quickly, or else a certified surrogate."""
 
-import math
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -10,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from suffice.collapsing.cells import Cells
-from suffice.collapsing.codes import MAX_CELLS, TooManyCells
+from suffice.collapsing.codes import TooManyCells
 from suffice.collapsing.layout import Layout
 from suffice.collapsing.outline import Outline
 from suffice.collapsing.plan import Strategy
@@ -128,8 +127,7 @@ class _Driver:
         clock.begin("surrogate")
         require_method(posterior := bind(layout, scored=False), self.settings)
         levels = sum(layout.bindings.sizes[e.plate] for e in posterior.effects if not e.tied)
-        holdable = (self.source.engine.size or math.inf) <= MAX_CELLS
-        if self.settings.method == "auto" and levels > 5 * MOST_RICH and holdable:
+        if self.settings.method == "auto" and levels > 5 * MOST_RICH and self.outlook.can_hold_rows:
             raise NotApplicable("NUTS would have to sample every level")  # The first rows hid them.
         method = kind(layout, posterior.natural)
         found = climb(method, posterior, self.settings, clock, self.source.engine.local)
@@ -148,14 +146,20 @@ class _Driver:
         )
         return Outcome(collapsed, run, surrogate, surrogate.certificate)
 
+    def cells_for_levels(self) -> Collapsed:
+        """Beside many coefficients, a grouping is sooner integrated out of the rows themselves."""
+        if self.outlook.moments_suit_levels():
+            layout = (collapsed := self.collapse("exact")).layout
+            *sizes, _ = sorted(layout.bindings.sizes[p.node.plate] for p in layout.model.parameters)
+            quick = len(layout.cells) * sum(sizes) < costs.ROW_IN_CELLS * layout.cells.rows
+            if quick or not self.outlook.can_hold_rows:
+                return collapsed
+        return self.collapse(self.outlook.strategy_to_hold())
+
     def choose(self) -> Outcome:
         if self.outlook.has_many_levels(self.settings.method):
             with suppress(TooManyCells):
-                return self.direct(
-                    self.collapse("exact")
-                    if self.outlook.plan("exact").moments
-                    else self.collapse(self.outlook.strategy_to_hold())
-                )
+                return self.direct(self.cells_for_levels())
         if not self.outlook.is_crowded():
             with suppress(TooManyCells):
                 collapsed = self.collapse("exact", MANY_CELLS)

@@ -139,6 +139,15 @@ class Outlook:
                 return "rows"
         return "counts" if plan.moments else "exact"
 
+    def moments_suit_levels(self) -> bool:
+        """Whether each cell of a large grouping can afford the model's co-moments."""
+        terms = max((len(moments.terms) for moments in self.plan("exact").moments), default=0)
+        return terms > 0 and (terms <= _FEW_TERMS or not self.can_hold_rows)
+
+    @property
+    def can_hold_rows(self) -> bool:
+        return (self.source.engine.size or math.inf) <= MAX_CELLS
+
     def has_many_levels(self, method: str) -> bool:
         """Whether a grouping is likely to make a surrogate's strata cost more than they save."""
         model = self.plan("exact").model

@@ -6,8 +6,11 @@ import numpy as np
 
 from suffice.compile.kernel import Function, Use
 from suffice.expr.arrays import Array, Bindings
+from suffice.expr.nodes import ROWS
 from suffice.groups.conditional import Conditional, Routine
 
+WIDE = 14  # Parameters beside a grouping, from which a cell's cost lies in its lookups.
+DEEP = 16  # Rows of inputs that then share those.
 _MOST_STEPS = 60
 _CLOSE = 0.15  # In the conditional's sds, and in the log of its volume.
 
@@ -34,13 +37,16 @@ class Bound:
     def __init__(self, conditional: Conditional, bindings: Bindings, use: Use = "once") -> None:
         self.conditional, self.bindings, self._use = conditional, bindings, use
         self.shape = len(conditional.nodes), bindings.sizes[conditional.plate]
-        self._functions: dict[int, Function] = {}
+        self._functions: dict[tuple[int, Use], Function] = {}
+        shared = (node for node in conditional.given if node.plate != ROWS)
+        self.is_wide = sum(bindings.sizes[node.plate] for node in shared) >= WIDE
 
     def __call__(self, routine: Routine, *parts: Array) -> Array:
-        if id(routine) not in self._functions:
-            made = Function(routine.inputs, routine.results, self.bindings, self._use)
-            self._functions[id(routine)] = made
-        return self._functions[id(routine)](*parts)
+        deep = self.is_wide and any(part.ndim > 1 and len(part) >= DEEP / 2 for part in parts)
+        use: Use = "many points" if deep else self._use
+        if (key := (id(routine), use)) not in self._functions:
+            self._functions[key] = Function(routine.inputs, routine.results, self.bindings, use)
+        return self._functions[key](*parts)
 
     def unsettled(self) -> Anchors:
         return Anchors(np.zeros(self.shape), np.zeros((len(self.conditional.held), self.shape[1])))

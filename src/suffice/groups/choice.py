@@ -10,6 +10,7 @@ from suffice.collapsing.layout import Layout
 from suffice.collapsing.row_model import NotApplicable
 from suffice.errors import ModelError, counted
 from suffice.expr.nodes import params_of
+from suffice.groups.anchors import WIDE
 from suffice.groups.blocked import WARMUP, sample_in_blocks, seconds_for_a_sweep
 from suffice.groups.groupings import Grouping, groupings_of, with_tied_shared
 from suffice.groups.integrated import RESAMPLED, sample_integrated
@@ -19,13 +20,13 @@ from suffice.groups.wide.separation import Separated
 from suffice.groups.wide.surrogate import IntegratedCells
 from suffice.inference.binding import bind
 from suffice.inference.posterior import Posterior
-from suffice.inference.run import Run, require_method
+from suffice.inference.run import Run
 from suffice.inference.settings import Settings
 from suffice.inference.stages import Stages
 from suffice.surrogate.certificate import Certificate
 from suffice.surrogate.ladder import climb
 
-_WIDE = 14  # Parameters beside the largest grouping.
+_FEW_LEVELS = 100
 _MOST_BESIDE = 300  # Effects of a grouping that stays among the parameters.
 _MOST_TIED, _FEW_CELLS = 100, 200_000
 _MOST_HELD = 2**22  # Draws of the levels. Past this they are drawn on demand.
@@ -84,16 +85,16 @@ def _seconds_in_blocks(layout: Layout, posterior: Posterior, settings: Settings)
     )
 
 
-def _wide(
+def _beside_many(
     layout: Layout, posterior: Posterior, settings: Settings, clock: Stages
 ) -> tuple[Run, Certificate | None]:
-    """`posterior` need have no likelihood."""
+    """Integrate the largest grouping out, with any others among the coefficients."""
     grouping, sizes = groupings_of(posterior)[0], posterior.bindings.sizes
     kept = _without(posterior, [grouping])
-    width = sum(len(x) for x in kept.start().values())
-    if width < _WIDE or grouping.tied:
+    if sum(map(len, kept.start().values())) < WIDE or sizes[grouping.plate] < _FEW_LEVELS:
         raise NotApplicable("differences of gradients are as quick")
-    require_method(kept, settings)
+    if settings.method == "laplace":
+        raise NotApplicable("its Gaussian is judged against the integral, not a surrogate")
     clock.begin("integrate")
     method = IntegratedCells(Separated(layout, posterior, grouping))
     with np.errstate(all="ignore"):
@@ -112,14 +113,13 @@ def _wide(
 def _run(
     layout: Layout, posterior: Posterior, settings: Settings, clock: Stages
 ) -> tuple[Run, Certificate | None]:
+    """`posterior` has no likelihood yet."""
     method, draws = settings.method, settings.chains * settings.draws
     if all(grouping.tied for grouping in groupings_of(posterior)):
         raise NotApplicable("the model has no group effects")
     if method != "blocked":
-        try:
-            return _wide(layout, posterior, settings, clock)
-        except NotApplicable as e:
-            print("NOT WIDE", e)
+        with suppress(NotApplicable):
+            return _beside_many(layout, posterior, settings, clock)
     posterior = bind(layout)
     if method != "blocked":
         budget = _seconds_in_blocks(layout, posterior, settings) if method == "auto" else math.inf

@@ -18,7 +18,7 @@ from suffice.collapsing.codes import mixed
 from suffice.collapsing.layout import Layout
 from suffice.expr.arrays import Array, Bindings
 from suffice.expr.nodes import Expr, Param, params_of
-from suffice.groups.anchors import Anchors, Bound
+from suffice.groups.anchors import DEEP, Anchors, Bound
 from suffice.groups.conditional import NEWTON, SIZES
 from suffice.groups.groupings import groupings_of
 from suffice.groups.nest import Nest, Part
@@ -30,7 +30,7 @@ from suffice.threads import in_parallel
 _BITS = 16
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _AT_ONCE = 2**15  # Levels × draws.
-_REMEMBERED = 256
+_REMEMBERED, _MOST_KNOWN = 256, 2**24
 _PILOT_LEVELS, _PILOT_DRAWS, _PILOT_STEPS = 400, 32, 6
 _FORGOTTEN = 1e-3  # The chance that is left, for the slowest levels, of being still at the start.
 _MOST_STEPS = 60
@@ -100,6 +100,10 @@ class OnDemand:
         # The same levels are asked for again for each effect, and each value of a contrast.
         self._recent: dict[tuple[Levels, bytes, bytes], dict[Expr, Array]] = {}
         self._levels = lru_cache(4)(self._levels_of)
+        # A few thousand levels are drawn only once, since each may have many cells.
+        shapes = {variable.node: (len(self.values), variable.size) for variable in self.variables}
+        few = sum(map(math.prod, shapes.values())) <= _MOST_KNOWN
+        self._known = {x: (np.zeros(s), np.zeros(s, bool)) for x, s in shapes.items() if few}
 
     @cached_property
     def _model(self) -> tuple[Nest, dict[Expr, Expr]]:
@@ -196,8 +200,25 @@ class OnDemand:
 
         At a row whose number is negative, which is not one of the draws, they are at their mode.
         """
+        if node not in self._known:
+            return self._drawn(node, positions, values, numbers)
+        (held, done), drawn = self._known[node], np.flatnonzero(numbers >= 0)
+        if (missing := ~done[np.ix_(numbers[drawn], positions)]).any():
+            rows, own = drawn[missing.any(axis=1)], np.unique(positions[missing.any(axis=0)])
+            held[places := np.ix_(numbers[rows], own)] = self._drawn(
+                node, own, values[rows], numbers[rows]
+            )
+            done[places] = True
+        found = held[np.ix_(numbers, positions)]
+        if (others := numbers < 0).any():
+            found[others] = self._drawn(node, positions, values[others], numbers[others])
+        return found
+
+    def _drawn(self, node: Param, positions: Array, values: Array, numbers: Array) -> Array:
         request, found = self.request(node, positions), np.empty((len(values), len(positions)))
         step = _AT_ONCE // sum(map(len, request.levels.streams)) + 1
+        if request.levels.bound[0].is_wide:
+            step = -(-step // DEEP) * DEEP
 
         def fill(start: int) -> None:
             rows, own = values[start : start + step], numbers[start : start + step]

@@ -10,7 +10,8 @@ import numpy as np
 from suffice.expr import functions as f
 from suffice.expr.arrays import Array
 from suffice.expr.nodes import ROWS, Data, Expr, Gather, Scatter, Sum, params_of, walk
-from suffice.expr.rewrites import substitute, transform
+from suffice.expr.rewrites import transform
+from suffice.expr.triangles import dot, solve
 from suffice.groups.conditional import Spread
 from suffice.groups.wide.runs import Levels, Rule
 from suffice.groups.wide.separation import LEVEL, Separated
@@ -54,10 +55,11 @@ class IntegralAtDraws(AtDraws):
             moves = (z * (Gather(x, _OWNER) if x.plate else x) for x in column)
             effects = [x + move for x, move in zip(effects, moves, strict=True)]
         joint = Scatter(self._by_pair(density, effects), _NODE, _NODES) + _LOGS
-        joint += substitute(grouping.log_prior, dict(zip(grouping.nodes, effects, strict=True)))
+        standard = solve(grouping.factor, effects)
+        joint -= dot(standard, standard) / 2
         top = Gather(joint, self._middle)
         mass = Scatter(f.exp(joint - Gather(top, _OWNER)), _OWNER, plate)
-        return Sum(f.log(mass) + top + spread.log_volume, plate)
+        return Sum(f.log(mass) + top - spread.shrinkage, plate)
 
     def _by_pair(self, density: Expr, effects: Sequence[Expr]) -> Expr:
         """Whatever reads no effect is computed once for each cell."""

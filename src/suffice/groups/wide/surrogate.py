@@ -2,12 +2,11 @@
 
 Its pools and kept rows are those of the plain model in which each level has its mean effects. They
 are scored where the levels' response leaves them, so that a coefficient which the levels can absorb
-hardly moves them. A sample of levels, each as a normal, gives the integral's shape in the scales.
+hardly moves them.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -15,14 +14,12 @@ import numpy as np
 from suffice.collapsing.matrix import rounded
 from suffice.collapsing.row_model import NotApplicable
 from suffice.expr.arrays import Array, Bindings
-from suffice.expr.derivatives import differentiable, gradient
-from suffice.expr.nodes import Dot, Expr, Gather, Sum, const
+from suffice.expr.nodes import Dot, Expr, Gather, const
 from suffice.expr.rewrites import substitute
-from suffice.expr.triangles import dot
-from suffice.groups.conditional import Spread
 from suffice.groups.marginal import NODES, rule
 from suffice.groups.wide.at_draws import IntegralAtDraws
 from suffice.groups.wide.runs import Levels, Normals, Rule, in_runs
+from suffice.groups.wide.scales import Scales
 from suffice.groups.wide.separation import Separated
 from suffice.surrogate.at_draws import AtDraws
 from suffice.surrogate.expansion import Point
@@ -33,62 +30,14 @@ from suffice.surrogate.search import SearchFailed
 from suffice.threads import in_parallel
 
 _LADDERS = NODES | {3: (3, 5, 7, 9)}
-_SAMPLED = 512  # Levels.
 _PAIRS, _WIDER, _ACCURATE = 8, 2, 0.02  # More nodes must change so little, so far out.
 _NEAR = 50  # Times the posterior's own spread, in squared sds.
-
-
-class _Scales:
-    """The normals' integral as a function of the scales, less its quadratic about a point."""
-
-    def __init__(self, whole: Separated, normals: Normals, x: Array) -> None:
-        count = normals.pull.shape[-1]
-        chosen = np.random.default_rng(0).permutation(count)[:_SAMPLED]
-        self._whole, self._weight = whole, count / len(chosen)
-        self._curvature, self._pull = normals.curvature[..., chosen], normals.pull[:, chosen]
-        self._point = x[-len(whole.scales) :]
-        self._quadratic = self._sums(self._point)
-
-    def _integral(self, scales: Sequence[Expr], bindings: Bindings) -> Expr:
-        plate = bindings.plate("sampled levels", self._pull.shape[-1])
-        curvature = [[bindings.data(x, plate) for x in row] for row in self._curvature]
-        spread = Spread(self._whole.grouping_by(scales).factor, curvature)
-        pull = spread.transposed_times([bindings.data(x, plate) for x in self._pull])
-        return bindings.data(self._weight) * Sum(dot(pull, pull) / 2 - spread.shrinkage, plate)
-
-    @cached_property
-    def _derivatives(self) -> tuple[list[Expr], Bindings]:
-        scales, bindings = self._whole.scales, Bindings()
-        (value,) = differentiable([self._integral(scales, bindings)])
-        first = differentiable(gradient(value, scales))
-        return [value, *first, *(y for x in first for y in gradient(x, scales))], bindings
-
-    def _sums(self, scales: Array) -> Sums:
-        (exprs, bindings), count = self._derivatives, len(scales)
-        known = dict(zip(self._whole.scales, scales[:, None], strict=True))
-        found = np.concatenate(bindings.evaluate_all(exprs, known))
-        return found[0], found[1 : 1 + count], found[1 + count :].reshape(count, count)
-
-    def sums(self, scales: Array) -> Sums:
-        (value, slopes, hessian), step = self._quadratic, scales - self._point
-        own = self._sums(scales)
-        value += step @ (slopes + hessian @ step / 2)
-        return own[0] - value, own[1] - slopes - hessian @ step, own[2] - hessian
-
-    def written(self, scales: Sequence[Expr], bindings: Bindings) -> Expr:
-        (value, slopes, hessian), data = self._quadratic, bindings.data
-        steps = [x - data(at) for x, at in zip(scales, self._point, strict=True)]
-        means = [
-            data(slope) + dot([data(x / 2) for x in row], steps)
-            for slope, row in zip(slopes, hessian, strict=True)
-        ]
-        return self._integral(scales, bindings) - data(value) - dot(steps, means)
 
 
 @dataclass(frozen=True, kw_only=True)
 class _Integrated(Keyless):
     response: Array  # From a step in the coordinates to the step that the rows feel.
-    scales: _Scales
+    scales: Scales
     count: int  # Of the scales.
 
     def of_rows(self, bindings: Bindings) -> Expr:
@@ -126,7 +75,7 @@ class IntegratedCells(HeldCells):
         super().__init__(whole.predictors)
         self._whole, self._ladder = whole, _LADDERS[len(whole.effects)]
         self._runs = list(in_runs(whole, self.layout.bindings.sizes[whole.grouping.plate]))
-        self._squares, self.nodes = None, self._ladder[1]
+        self._squares, self._best, self.nodes = None, -np.inf, self._ladder[1]
         self._last: _Integrated | None = None
 
     def _rule(self, nodes: int) -> Rule:
@@ -156,23 +105,28 @@ class IntegratedCells(HeldCells):
             return made
         parts = ([getattr(run.normals, x.name) for run in self._runs] for x in fields(Normals))
         normals = Normals(*(np.concatenate(own, axis=-1) for own in parts))
-        self.predictors = whole.given(normals.mean)
+        self.predictors, self._best = whole.given(normals.mean), max(self._best, made.exact)
         bare = self._bare(np.zeros(0, np.intp))
         made = replace(made, predictors=self.predictors, pools=bare.pools, kept=bare.kept)
         self._last = _Integrated(
             **{field.name: getattr(made, field.name) for field in fields(made)},
             response=self._response,
-            scales=_Scales(whole, normals, point[self.node]),
+            scales=Scales(whole, normals, point[self.node]),
             count=len(whole.scales),
         )
         return self._last
 
     def values(self, points: Point, reason: str) -> Array:
+        """From a point that is worse than an earlier one, the nodes could not follow far."""
         x, last = points[self.node], self._last
         if last is not None:
             steps = x - last.point[self.node]
-            if np.abs(np.vecdot(steps @ last.hessian, steps)).max() < _NEAR * (x.shape[1] + 10):
+            far = np.abs(np.vecdot(steps @ last.hessian, steps)).max() > _NEAR * (x.shape[1] + 10)
+            if not far:
                 return self._integral(self.nodes).values(x)
+            if last.exact == self._best:
+                proper = [self._whole.factor_at(own).diagonal().min() > 0 for own in x]
+                return np.where(proper, self._integral(self.nodes).values(x), -np.inf)
         found = in_parallel(lambda run: run.integrals(x, self._rule(self.nodes)), self._runs)
         return np.asarray(sum(found))
 
