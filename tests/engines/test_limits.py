@@ -14,7 +14,7 @@ from suffice.engines.files.engine import InFiles
 
 PAGE = (Path(__file__).parents[2] / "docs" / "limits.md").read_text()
 N = 2_500
-TABLE = {"y": np.arange(N) % 4, "id": np.arange(N), "g": np.arange(N) % 3}
+TABLE = {"y": np.arange(N) % 4, "id": np.arange(N), "g": np.arange(N) % 3, "t": np.arange(N) % 250}
 TABLE |= {f"x{i}": np.sin(np.arange(N) * (i + 1.0)) for i in range(41)}
 
 
@@ -31,6 +31,9 @@ def summed(count):
         (lambda: sf.program("#" * 200_001), "200,000", "characters"),
         (lambda: sf.program(program("sample a <- Normal(loc=" + "exp(" * 101 + "1" + ")" * 101 + ", scale=1)")), "100", "with let"),
         (lambda: sf.fit("y ~ factor(id)", TABLE), "2,000", "(1 | factor(id))"),
+        (lambda: sf.collapse("y ~ x0:factor(id)", TABLE), "2,000", "(0 + x0 | factor(id))"),
+        (lambda: sf.collapse("y ~ s(x0, by = factor(t))", TABLE), "2,000", "2,250 of them for s(x0):factor(t); the limit is 2,000. Lower k, or join some levels of factor(t)."),
+        (lambda: sf.collapse("y ~ ns(x0, df = 9):factor(t)", TABLE), "2,000", "fewer columns, or join some levels of factor(t)."),
         (lambda: sf.fit("id ~ 1", TABLE, family="categorical"), "100", "categories"),
         (lambda: sf.fit(f"y ~ ({summed(12)} | g)", TABLE), "12", "with ||"),
         (lambda: sf.fit(f"y ~ ({summed(40)} || g)", TABLE), "40", "(1 | g:f)"),

@@ -1,6 +1,7 @@
 """The levels that the cells hold, and where each cell lies on the plates made of them."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import product
@@ -13,6 +14,8 @@ from suffice.collapsing.codes import combine
 from suffice.collapsing.spelling import near_twins, refuse_stray_words
 from suffice.errors import DataError, TooFewValues, listing
 from suffice.expr.arrays import Array
+from suffice.expr.nodes import ONE, Data, Expr
+from suffice.expr.text import reads_back, show
 from suffice.model.labels import Labels, as_array, joined, packed
 from suffice.model.plates import Axis, Factor, Plate
 from suffice.model.predictors import Block, Parameter
@@ -125,7 +128,7 @@ class Levels:
 
     def check(self, blocks: Sequence[Block]) -> None:
         """That each factor has levels enough, and that there are not too many in all."""
-        fixed = {}
+        fixed: dict[str, dict[Expr, int]] = defaultdict(dict)  # Each term's parameters' sizes.
         for block in blocks:
             axes, size = (block.plate.axes, self.size(block.plate)) if block.plate else ((), 1)
             for axis in axes:
@@ -137,14 +140,35 @@ class Levels:
                 elif axis.contrast or axis.factors[0].summed:
                     _require_two(axis.factors[0], labels, "it has nothing to compare")
             if not block.grouped:
-                fixed[block.parameter.node.name] = size
-        if sum(fixed.values()) > MAX_COEFFICIENTS:
-            largest = max(fixed, key=fixed.__getitem__)
+                fixed[block.parameter.name][block.parameter.node] = size
+        sizes = {name: sum(own.values()) for name, own in fixed.items()}
+        if sum(sizes.values()) > MAX_COEFFICIENTS:
+            name = max(sizes, key=sizes.__getitem__)
             raise DataError(
-                f"the formula has {sum(fixed.values()):,} coefficients, {fixed[largest]:,} of them "
-                f"for {largest}; the limit is {MAX_COEFFICIENTS:,}. Use group effects, "
-                f"(1 | {largest}), or if it is a number stored as text, convert it."
+                f"the formula has {sum(sizes.values()):,} coefficients, {sizes[name]:,} of them "
+                f"for {name}; the limit is {MAX_COEFFICIENTS:,}. "
+                f"{_way_to_fewer([b for b in blocks if b.parameter.node in fixed[name]])}."
             )
+
+
+def _way_to_fewer(term: Sequence[Block]) -> str:
+    block, columns = term[0], len({block.numeric for block in term})
+    fewer = "Lower k" if block.curve else "Give it fewer columns"
+    if not (block.plate and block.plate.axes):
+        return f"{fewer}, or leave out some terms" if columns > 1 else "Leave out some terms"
+    group = ":".join(factor.name for axis in block.plate.axes for factor in axis.factors)
+    if columns > 1:
+        return f"{fewer}, or join some levels of {group}"
+    effect = "1" if block.numeric is ONE else f"0 + {_as_term(block.numeric)}"
+    return (
+        f"Use group effects, ({effect} | {group}), or if it is a number stored as text, convert it"
+    )
+
+
+def _as_term(value: Expr) -> str:
+    if isinstance(value, Data):
+        return show(value)
+    return f"I({show(value)})" if reads_back(value) else "..."
 
 
 def _require_two(factor: Factor, labels: Sequence[str], role: str) -> None:
