@@ -8,7 +8,7 @@ import pytest
 from families.oracles import INVERSES, ORACLES, REGRESSIONS, USUAL, log_density
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy import special, stats
+from scipy import interpolate, special, stats
 from support import native_likelihood, numeric_gradient
 
 import suffice as sf
@@ -285,3 +285,16 @@ def test_a_spline_nests_no_guard_against_nan_inside_another():
     x = np.linspace(0, 1, 50)
     sql = sf.collapse("y ~ ns(x, df = 6)", {"x": x, "y": np.sin(9 * x)}).sql
     assert "NULLIF(CASE" not in sql
+
+
+def test_the_pieces_of_a_tensor_product_are_put_together_over_several_batches():
+    rng = np.random.default_rng(3)
+    x, z, y = rng.uniform(-0.1, 1.1, (3, 70_000))
+    term = "bs({}, knots = c(0.2, 0.5, 0.7), Boundary.knots = c(0, 1))".format
+    knots = np.r_[[0] * 4, 0.2, 0.5, 0.7, [1] * 4]
+    a, b = (interpolate.BSpline(knots, np.eye(7), 3)(v)[:, 1:] for v in (x, z))
+    design = np.c_[(a[:, :, None] * b[:, None]).reshape(len(y), -1), np.ones(len(y))]
+    cells = sf.collapse(f"y ~ {term('x')}:{term('z')}", {"x": x, "z": z, "y": y})
+    (held,) = cells.moments.values()
+    assert held.root[0, -1, -1] ** 2 == pytest.approx(np.linalg.lstsq(design, y)[1][0], rel=1e-11)
+    assert "0.7" not in cells.sql

@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 from families.oracles import ORACLES, USUAL
-from scipy import special, stats
+from scipy import interpolate, special, stats
 
 import suffice as sf
 from suffice.collapsing.query import Query, numbers
@@ -302,3 +302,33 @@ def test_text_compares_by_bytes_whatever_its_collation(engine):
     data = sf.query(engine.connection, f"SELECT g COLLATE {collation} AS g, y FROM {name}")
     assert len(sf.collapse("y ~ g", data)) == 3
     assert [sf.collapse("y ~ 1", data, where).rows for where in ('g == "a"', 'g < "a"')] == [2, 2]
+
+
+def assert_scatter(cells, columns, groups=None):
+    """The last cell holds these columns' means and centred cross-products, in whatever order."""
+    (held,) = cells.moments.values()
+    rows = columns if groups is None else columns[groups == groups.max()]
+    gaps, order = rows - rows.mean(axis=0), np.argsort(rows.mean(axis=0))
+    own = np.argsort(held.mean[-1])
+    assert np.allclose(held.mean[-1, own], rows.mean(axis=0)[order], rtol=0, atol=1e-12)
+    root = held.root[-1][:, own]
+    assert np.allclose(root.T @ root, gaps[:, order].T @ gaps[:, order], rtol=0, atol=1e-10)
+
+
+@pytest.mark.parametrize(("df", "groups"), [(5, 1), (5, 3), (14, 3), (50, 1)])
+@pytest.mark.parametrize("noise", [1, 1e-7])
+def test_a_spline_is_written_out_at_most_once(engine, df, groups, noise):
+    draws = np.random.default_rng(1)
+    x, z, g = draws.uniform(size=900), draws.normal(size=900), np.arange(900) % groups
+    knots = np.r_[[x.min()] * 3, np.quantile(x, np.linspace(0, 1, df - 1)), [x.max()] * 3]
+    basis = interpolate.BSpline.design_matrix(x, knots, 3).toarray()[:, 1:] * z[:, None]
+    y = basis @ np.arange(df) / df + noise * draws.normal(size=900)
+    table = {"x": np.r_[x, np.nan], "z": np.r_[z, 1], "g": np.r_[g, 0], "y": np.r_[y, 1]}
+    text = f"y ~ bs(x, df = {df}):z" + " + factor(g)" * (groups > 1)
+    cells = sf.collapse(text, engine.data(table))
+    assert_scatter(cells, np.c_[basis, y], g)
+    assert cells.dropped == 1
+    assert any("own fit" in reason for reason in cells.passes) == (noise < 1)
+    # A piece of a column is a CASE, and a column has under df pieces.
+    fetched = df == 50 or (df == 14 and engine.name == "duckdb")
+    assert cells.sql.count("CASE") < (10 if fetched else 10 + df**2)

@@ -414,6 +414,18 @@ def test_a_large_file_is_tallied_or_spooled_with_the_same_result(monkeypatch):
             sf.collapse("visits ~ city", saved(text(many) + extra))
 
 
+def test_a_query_in_stages_counts_every_row_of_a_file_that_is_tallied(monkeypatch):
+    monkeypatch.setattr(files, "_LARGE", 0)
+    monkeypatch.setattr(files, "_SMALL", 0)
+    x = np.arange(4_000) % 20
+    path = saved(text(pd.DataFrame({"x": x, "y": x % 3})))
+    assert open_data(path, ["x", "y"]).stored.tally.rows == 20
+    cells = sf.collapse("y ~ bs(x, df = 6)", path)
+    (held,) = cells.moments.values()
+    assert cells.rows == len(x)
+    assert np.sum(held.root[0, :, -1] ** 2) == pytest.approx(np.var(x % 3) * len(x), rel=1e-12)
+
+
 def test_a_folder_loses_no_table_and_doubles_none():
     saved(text(TABLE[:16]), "all/jan.csv")
     saved(text(TABLE[16:32]), "all/feb.txt")

@@ -1,21 +1,22 @@
 """Cells, or rows, as the values of their keys."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 
-from suffice.collapsing.keys import follows_from
+from suffice.collapsing.keys import follows_from, is_op
 from suffice.collapsing.query import numbers
 from suffice.expr.arrays import Array, Bindings
-from suffice.expr.nodes import ROWS, Expr, walk
+from suffice.expr.nodes import ROWS, TRUE, Expr, walk
 from suffice.expr.operations import kind_of
 from suffice.threads import in_parallel
 
 _PART = 32_768
+_FEWEST_IN_PIECES = 3  # Columns that share a test.
 _FEWEST_IN_TABLE, _MOST_IN_TABLE = 3, 256  # Columns, and values.
 
 
@@ -43,10 +44,7 @@ class Keyed:
 
     def among(self, chosen: Array, expr: Expr) -> Array:
         """The same for some entries, at no cost for the others."""
-        read = (node for node in walk([expr], self.known.__contains__) if node in self.known)
-        known = {node: self.known[node][chosen] for node in read}
-        values = Bindings({None: 1, ROWS: len(chosen)}).evaluate(expr, known)
-        return np.broadcast_to(values, len(chosen))
+        return _among(chosen, [expr], self.known)[0]
 
     @cached_property
     def _remembered(self) -> dict[Expr, Array]:
@@ -103,15 +101,53 @@ class Keyed:
         return pa.array(values != 0 if kind_of(expr) == "boolean" else values, from_pandas=True)
 
 
+def _among(chosen: Array, exprs: list[Expr], known: Mapping[Expr, Array]) -> list[Array]:
+    read = {x: known[x][chosen] for x in walk(exprs, known.__contains__) if x in known}
+    values = Bindings({None: 1, ROWS: len(chosen)}).evaluate_all(exprs, read)
+    return [np.broadcast_to(own, len(chosen)) for own in values]
+
+
 def _in_parts(exprs: list[Expr], known: Mapping[Expr, Array]) -> Array:
     """exprs × entries, a part that fits the cache at a time."""
     found = np.empty((len(exprs), size := len(next(iter(known.values())))))
 
     def fill(start: int) -> None:
         part = {node: values[start : start + _PART] for node, values in known.items()}
-        bindings = Bindings({None: 1, ROWS: min(_PART, size - start)})
-        for row, values in zip(found, bindings.evaluate_all(exprs, part), strict=True):
-            row[start : start + _PART] = values
+        evaluate_together(exprs, part, found[:, start : start + _PART])
 
     list(in_parallel(fill, range(0, size, _PART)))
+    return found
+
+
+def evaluate_together(exprs: Sequence[Expr], known: Mapping[Expr, Array], out: Array) -> Array:
+    """Into exprs × entries. Of a spline's columns, each entry computes only its own piece."""
+    size, given, alike = out.shape[1], dict(known), defaultdict(list)
+    for node in walk(exprs, lambda n: n in known or is_op(n, "where")):
+        if node not in known and is_op(node, "where"):
+            alike[node.args[0]].append(node)
+    for choices in alike.values():
+        if len(choices) >= _FEWEST_IN_PIECES:
+            given |= zip(choices, _in_pieces(choices, known, size), strict=True)
+    values = Bindings({None: 1, ROWS: size}).evaluate_all(exprs, given)
+    for row, own in zip(out, values, strict=True):
+        row[:] = own
+    return out
+
+
+def _in_pieces(choices: list[Expr], known: Mapping[Expr, Array], size: int) -> Array:
+    """Follow the tests that these share, setting aside the entries that pass each."""
+    found, left = np.empty((len(choices), size)), np.arange(size)
+    while len(left):
+        tests = [x.args[0] if is_op(x, "where") and x not in known else None for x in choices]
+        ((test, count),) = Counter(filter(None, tests)).most_common(1) or [(TRUE, 0)]
+        if count < _FEWEST_IN_PIECES:
+            found[:, left] = _among(left, choices, known)
+            break
+        passed, choices = (
+            [x.args[side] if own is test else x for x, own in zip(choices, tests, strict=True)]
+            for side in (1, 2)
+        )
+        if (holds := _among(left, [test], known)[0] != 0).any():
+            found[:, left[holds]] = _among(left[holds], passed, known)
+            left = left[~holds]
     return found

@@ -1,6 +1,6 @@
 """Which functions of the columns must be keys, and which follow from keys already chosen."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from suffice.expr.nodes import Call, Const, Data, Expr, Text, walk
 from suffice.expr.operations import OPERATIONS, kind_of
@@ -18,15 +18,20 @@ def spellable(*roots: Expr) -> bool:
     return all(OPERATIONS[node.op].in_sql for node in walk(roots) if isinstance(node, Call))
 
 
+def written_sizes(roots: Iterable[Expr]) -> dict[Expr, int]:
+    """SQL has no shared subexpressions, so a chain of definitions can double at each step."""
+    size: dict[Expr, int] = {}
+    for node in walk(roots):
+        size[node] = 1 + sum(size[arg] for arg in node.args)
+    return size
+
+
 def in_sql(expr: Expr) -> bool:
     """Whether every engine can compute this from a row."""
-    size: dict[Expr, int] = {}
-    depth: dict[Expr, int] = {}
-    for node in walk([expr]):
+    size, depth = written_sizes([expr]), dict[Expr, int]()
+    for node in size:
         if node.varies or (isinstance(node, Call) and not OPERATIONS[node.op].in_sql):
             return False
-        # SQL has no shared subexpressions, so a chain of definitions can double at each step.
-        size[node] = 1 + sum(size[arg] for arg in node.args)
         depth[node] = 1 + max((depth[arg] for arg in node.args), default=0)
     return size[expr] <= _MOST_SQL_NODES and depth[expr] <= _MOST_SQL_DEPTH
 

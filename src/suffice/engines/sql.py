@@ -283,8 +283,9 @@ class Printer:
             own = replace(query, then=())
             first, *later = stages(own) if query.staged else [own]
             nested, plain = self.select(first, source, lookup), copy(self)
-            plain.spelling, plain.copies = {}, None
-            for stage in *later, *query.then:
+            plain.spelling = {}
+            for k, stage in enumerate([*later, *query.then]):
+                plain.copies = "n" if self.copies and k < len(later) else None
                 nested = plain.select(stage, self.fenced(nested))
             return nested
         _check_size(query)
@@ -308,7 +309,9 @@ class Printer:
             read = [_named(self.groupable(c), n) for c, n in zip(columns, names, strict=True)]
             inner = exp.Select(expressions=[*read, _named(tally, copies)], group=_group(len(read)))
             rows = _aliased(inner.from_(rows, copy=False), "t")
-        if counting or self.copies:
+        if self.copies and not query.grouped:  # A later stage will sum them.
+            tally = _column(copies, "t")
+        elif counting or self.copies:
             tally = cast(
                 function("coalesce", exp.Sum(this=_column(copies, "t")), whole(0)), "BIGINT"
             )

@@ -16,19 +16,24 @@ from suffice.collapsing.query import Query, numbers
 from suffice.engines.engine import Engine
 from suffice.engines.stream import stream
 from suffice.expr.arrays import Array
+from suffice.scanning.bases import Bases
 from suffice.threads import in_parallel
 
 # Given which set of moments and a cell's keys, it takes terms × rows to where nothing cancels.
 type Centring = Callable[[int, tuple[Any, ...], Array], Array]
 
-_VALUES = 2**19  # In one batch, which then stays in the cache. Keys need larger ones.
+_VALUES = 2**19  # In one batch, which then stays in the cache. Keys and splines need more.
 _MOST_PRODUCTS = 100_000_000
 
 
-def rows_query(plan: Plan, grouped: Query) -> Query:
-    """From the query for all but the moments."""
+def terms_of(plan: Plan) -> Bases:
     terms = [x for m in plan.moments for x in (plan.model.weight * m.weight, *m.columns)]
-    return replace(grouped, sums=(*grouped.sums, *terms), grouped=False)
+    return Bases(plan.model, terms)
+
+
+def rows_query(terms: Bases, grouped: Query) -> Query:
+    """From the query for all but the moments."""
+    return replace(grouped, sums=(*grouped.sums, *terms.asked), grouped=False)
 
 
 def _summed(weights: Array, centred: Array) -> Array:
@@ -42,14 +47,18 @@ def sum_products(
     plan: Plan, engine: Engine, grouped: Query, centring: Centring, most: int
 ) -> tuple[pa.Table, Array]:
     """The result of the query, and for each of its rows the sums of all the moments."""
-    query, keys, totals = rows_query(plan, grouped), len(grouped.keys), len(grouped.sums)
+    terms = terms_of(plan)
+    query, keys, totals = rows_query(terms, grouped), len(grouped.keys), len(grouped.sums)
     ends = np.cumsum([totals, *(1 + len(moments.terms) for moments in plan.moments)])
-    most = min(most, _MOST_PRODUCTS // len(query.sums) ** 2 + 1)
+    width = int(ends[-1])
+    most = min(most, _MOST_PRODUCTS // width**2 + 1)
 
     def reduce(table: pa.Table) -> tuple[pa.Table, list[tuple[Any, ...]], list[Array]]:
         columns = [canonical(column) for column in table.columns[:keys]]
         first, cell = combine(map(encode, columns), len(table))
         values = np.stack([numbers(column) for column in table.columns[keys:]])
+        if terms.derived:
+            values = np.concatenate([values[: 1 + totals], terms(values[1 + totals :])])
         parts = [values]
         if len(first) > 1:
             sizes = np.cumsum(np.bincount(cell))[:-1]
@@ -66,7 +75,7 @@ def sum_products(
 
     cells: dict[str, Array] = {}  # By their keys as text, in which NaN equals NaN.
     found: list[pa.Table] = []
-    size = _VALUES * (4 if plan.keys else 1) // len(query.sums) + 1
+    size = _VALUES * (4 if plan.keys or terms.derived else 1) // width + 1
     for distinct, names, sums in in_parallel(reduce, stream(engine, query, size)):
         new = [k for k, name in enumerate(names) if repr(name) not in cells]
         for name, own in zip(map(repr, names), sums, strict=True):

@@ -14,6 +14,7 @@ from suffice.collapsing import codes
 from suffice.collapsing.cells import Cells
 from suffice.collapsing.codes import canonical, combine, encode, narrow, refuse_many
 from suffice.collapsing.comoments import CoMoments, Sums, summands
+from suffice.collapsing.keys import written_sizes
 from suffice.collapsing.layout import failed_checks, failure, key_values
 from suffice.collapsing.plan import Plan
 from suffice.collapsing.query import Lookup, Query, flag_keys, numbers, read_flags
@@ -27,7 +28,8 @@ from suffice.expr.text import show
 from suffice.memory import MANY_ROWS, release_unused
 from suffice.model.model import RowCheck
 from suffice.model.schema import Schema
-from suffice.scanning.products import Centring, rows_query, sum_products
+from suffice.scanning.bases import SHORT, Bases
+from suffice.scanning.products import Centring, rows_query, sum_products, terms_of
 from suffice.threads import in_parallel
 
 _HEAD = 65_536  # Rows looked at beforehand, to choose between ways of asking the same thing.
@@ -169,15 +171,17 @@ def require_sums(plan: Plan, found: Pass, source: Source) -> None:
 
 
 def rough_centres(plan: Plan, source: Source) -> list[Array]:
-    """For each set of moments, its terms' means over the first rows."""
+    """For each set of moments, its terms' means in the first rows, or a spline's at the mean."""
     centres = []
     for moments in plan.moments:
-        sound = source.usable(plan.model) & f.all_of(map(f.finite, moments.columns))
-        head = source.engine.run(Query((), moments.columns, sound, head=_CENTRING_HEAD))
+        terms = Bases(plan.model, moments.columns)
+        sound = source.usable(plan.model) & f.all_of(map(f.finite, terms.asked))
+        head = source.engine.run(Query((), terms.asked, sound, head=_CENTRING_HEAD))
         count, *sums = np.nan_to_num(
             [numbers(column)[0] for column in head.columns], posinf=0, neginf=0
         )
-        centres.append(np.array(sums) / max(count, 1))
+        centre = terms(np.array(sums)[:, None] / max(count, 1))[:, 0]
+        centres.append(np.nan_to_num(centre, posinf=0, neginf=0))
     return centres
 
 
@@ -222,9 +226,16 @@ def _about_each_cell(
             f.add_all(lookup(own[:, k, j]) * gaps[j] for j in range(k)) for k in range(len(gaps))
         )
         centred.append([gap + rest for gap, rest in zip(gaps, mixed, strict=True)])
-    return read_pass(
-        plan, source.engine.run(lookup.given_to(plan_query(plan, source.where, centred)))
-    )
+    query = lookup.given_to(_moments_query(plan, source, centred))
+    return read_pass(plan, source.engine.run(query))
+
+
+def _moments_query(plan: Plan, source: Source, centred: Sequence[Sequence[Expr]]) -> Query:
+    """Long terms are computed once, and not again in each of their products."""
+    query = plan_query(plan, source.where, centred)
+    sizes = written_sizes(terms := [term for own in centred for term in own])
+    length = sum(sizes[term] for term in terms)
+    return replace(query, staged=length > SHORT * len(terms))
 
 
 def _by_blas(plan: Plan, source: Source) -> bool:
@@ -324,10 +335,10 @@ def scan(plan: Plan, source: Source, most: int | None = None) -> Cells:
     most = min(most or codes.MAX_CELLS, codes.MAX_CELLS)
     centres = rough_centres(plan, source)
     if _by_blas(plan, source):
-        query = rows_query(plan, plan_query(plan, source.where, []))
+        query = rows_query(terms_of(plan), plan_query(plan, source.where, []))
         found = _products_pass(plan, source, lambda k, _, terms: terms - centres[k][:, None], most)
     else:
-        query = plan_query(plan, source.where, about(plan, centres))
+        query = _moments_query(plan, source, about(plan, centres))
         if query.grouped and query.sums and not plan.moments:
             query = replace(query, distinct_first=_repeats_itself(query, source.engine))
         found = read_pass(plan, _run_within_limit(plan, query, source.engine, most))
