@@ -1,4 +1,4 @@
-"""Cells in a file: plain Parquet with a description in its metadata, as docs/cells.md sets out."""
+"""Cells in a file: Parquet with a description in its metadata, as docs/formats.md sets out."""
 
 from __future__ import annotations
 
