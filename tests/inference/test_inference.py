@@ -9,11 +9,13 @@ import time
 import arviz as az
 import numpy as np
 import pytest
+from arviz_stats.base import array_stats
 from scipy import special, stats
 from support import assert_converged, assert_matches
 
 import suffice as sf
 from suffice.inference import nuts
+from suffice.inference.approximate import pareto_k
 from suffice.inference.convergence import diagnose
 
 RNG = np.random.default_rng(0)
@@ -52,6 +54,32 @@ def test_every_method_is_exact_for_a_normal_posterior(method):
     assert not fit.problems
     assert ("R-hat" in str(fit)) == fit.summary()["r_hat"].notna().all() == (method == "nuts")
     assert ("Pareto k" in str(fit)) == (method != "nuts")
+
+
+def test_svi_is_not_called_poor_where_it_has_the_posterior():
+    rng, rows = np.random.default_rng(0), 3000
+    x = rng.normal(size=rows)
+    line = stats.linregress(x, y := rng.normal(1 + 2 * x))
+    sigma = np.std(y - line.intercept - line.slope * x, ddof=2)
+    expected = {
+        "Intercept": (line.intercept, line.intercept_stderr),
+        "x": (line.slope, line.stderr),
+        "sigma": (sigma, sigma / np.sqrt(2 * rows)),
+    }
+    cells = sf.collapse("y ~ x", {"x": x, "y": y})
+    for seed in range(20):
+        fit = sf.fit("y ~ x", cells, method="svi", seed=seed, draws=4000)
+        assert_matches(fit, expected)
+        assert not fit.problems
+
+
+@pytest.mark.parametrize("posterior", [stats.norm(0, 4), stats.t(3, 0, 0.8), stats.cauchy(0, 0.6)])
+def test_a_normal_that_is_too_narrow_or_too_light_has_the_pareto_k_of_arviz(posterior):
+    points = stats.norm.ppf((np.arange(4000) + 0.3) / 4000)
+    ratios = posterior.logpdf(points) - stats.norm.logpdf(points)
+    assert (
+        0.7 < pareto_k(ratios) == pytest.approx(array_stats.psislw(-ratios, r_eff=1)[1], rel=1e-8)
+    )
 
 
 def test_the_last_losses_are_minus_the_log_evidence():

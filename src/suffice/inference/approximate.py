@@ -19,6 +19,7 @@ _MOST_STEPS = 20_000
 _WINDOW = 50
 _FIRST_SCALE = 0.1  # Of the posterior's, so that the first particles stay where it is finite.
 _IMPORTANCE_DRAWS = 4_000
+_EVEN = 1.5  # Log ratios no further above their mean have no tail. At k = 0.7 they reach about 5.
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,7 +55,7 @@ def pareto_k(log_ratios: Array) -> float:
     if len(ratios) < 0.99 * len(log_ratios):  # The approximation spills outside the support.
         return math.inf
     # The shape ignores scale, so it would find a heavy tail in ratios that barely differ.
-    if np.ptp(ratios) < 0.1:
+    if ratios.max() - ratios.mean() <= _EVEN:
         return 0.0
     return float(np.nan_to_num(smoothed(ratios[None])[1][0]))  # Tied ratios have no tail.
 

@@ -18,7 +18,6 @@ from suffice.inference.target import RawDraws
 
 MOST_SPREAD = 0.6  # The sd of the log weights, at which 70% of the draws are effective.
 _MOST_PARETO_K = 0.5  # Up to here the weights have a variance.
-_EVEN = 1.5  # With no log weight further above the mean, k is only the shape of a tail of no mass.
 _FEWEST_DRAWS = 400  # To judge those two by.
 
 
@@ -36,7 +35,7 @@ def resampled(
     logs = np.r_[logs, errors(np.concatenate(others)) if others else []].reshape(chains, count)
     if not logs.std(axis=1).max() <= MOST_SPREAD:
         return None
-    if logs.max() - logs.mean() > _EVEN and pareto_k(logs.ravel()) > _MOST_PARETO_K:
+    if pareto_k(logs.ravel()) > _MOST_PARETO_K:
         return None
     # Systematic resampling keeps each chain's order, so that R-hat and ESS still apply.
     ends = np.exp(logs - logs.max()).cumsum(axis=1)
