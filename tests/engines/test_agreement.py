@@ -11,6 +11,7 @@ import pyarrow as pa
 import pytest
 from families.oracles import ORACLES, USUAL
 from scipy import interpolate, special, stats
+from support import program
 
 import suffice as sf
 from suffice.collapsing.query import Query, numbers
@@ -332,3 +333,24 @@ def test_a_spline_is_written_out_at_most_once(engine, df, groups, noise):
     # A piece of a column is a CASE, and a column has under df pieces.
     fetched = df == 50 or (df == 14 and engine.name == "duckdb")
     assert cells.sql.count("CASE") < (10 if fetched else 10 + df**2)
+
+
+@pytest.mark.parametrize(("count", "noise"), [(46, 1), (47, 1), (49, 1), (49, 1e-7), (50, 1)])
+def test_any_number_of_predictors_is_summed_or_fetched(engine, count, noise):
+    values = np.random.default_rng(2).normal(size=(200, count + 1))
+    values[:, -1] = values[:, :-1].mean(axis=1) + noise * values[:, -1]
+    *names, _ = table = {f"x{k}": column for k, column in enumerate(values.T)}
+    cells = sf.collapse(f"x{count} ~ {' + '.join(names)}", engine.data(table))
+    assert_scatter(cells, values)
+    assert ("SUM(" in cells.sql.upper()) == (count < 50 and engine.name != "duckdb")
+
+
+def test_the_sums_of_several_responses_count_together(engine):
+    values = np.random.default_rng(2).normal(size=(200, 74))
+    table = {f"x{k}": column for k, column in enumerate(values.T)}
+    means = (" + ".join(f"a * x{k}" for k in range(start, 72, 2)) for start in (0, 1))
+    lines = (f"observe x{72 + k} : Row <- Normal(loc={mean}, scale=1)" for k, mean in enumerate(means))  # fmt: skip
+    model = sf.program(program("sample a <- Normal(loc=0, scale=1)", *lines))
+    fitted = 0.1 * values[:, :72].reshape(200, 36, 2).sum(axis=1)
+    expected = stats.norm.logpdf(values[:, 72:], fitted).sum()
+    assert sf.log_likelihood(model, engine.data(table), {"a": 0.1}) == pytest.approx(expected, rel=1e-11)  # fmt: skip

@@ -28,6 +28,10 @@ def summands(weight: Expr, centred: Sequence[Expr]) -> list[Expr]:
     return [weight, *(weight * value for value in (*centred, *products))]
 
 
+def count_summands(terms: int) -> int:
+    return (terms + 1) * (terms + 2) // 2
+
+
 class Sums:
     """One pass's sums about a rough centre, factored, with a bound on what cancellation lost."""
 

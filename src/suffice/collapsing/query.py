@@ -14,6 +14,7 @@ from suffice.expr.nodes import ROWS, TRUE, Data, Expr, columns_of, walk
 from suffice.expr.operations import kind_of
 from suffice.expr.rewrites import transform
 
+MOST_SUMS = 1_350  # Postgres allows a query 1,664 columns, keys included.
 _FLAGS_PER_KEY = 30
 
 

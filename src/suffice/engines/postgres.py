@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import pyarrow as pa
 
 from suffice.collapsing.codes import canonical
-from suffice.collapsing.query import Query
+from suffice.collapsing.query import MOST_SUMS, Query
 from suffice.engines.columns import column_of_type
 from suffice.engines.engine import BATCH, Engine, InDatabase, digest, result_schema
 from suffice.engines.guarded import WHOLE_REMAINDER, Guarded, constant
@@ -26,7 +26,6 @@ from suffice.model.schema import UNKNOWN_ZONE, Column
 if TYPE_CHECKING:  # Its SQL can be printed without it.
     from psycopg import Connection, Cursor
 
-_MOST_SUMS = 1_200  # A query may have 1,664 columns, keys included.
 _COLUMNS = {
     **dict.fromkeys(("int2", "int4", "int8"), Column("integer")),
     **dict.fromkeys(("text", "varchar", "bpchar", "char", "name", "citext"), Column("text")),
@@ -341,10 +340,10 @@ class Postgres(Engine):
         return pa.table(list(map(canonical, table.columns)), names=table.column_names)
 
     def execute(self, query: Query) -> pa.Table:
-        if len(query.sums) > _MOST_SUMS:
+        if len(query.sums) > MOST_SUMS:
             raise DataError(
                 f"this model needs {len(query.sums):,} sums, and the limit on Postgres is "
-                f"{_MOST_SUMS:,}. Use fewer continuous predictors, or export the table to Parquet."
+                f"{MOST_SUMS:,}. Use fewer continuous predictors, or export the table to Parquet."
             )
         try:
             return self._fetch(query, careful=False)

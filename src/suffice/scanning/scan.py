@@ -13,11 +13,11 @@ import pyarrow.compute as pc
 from suffice.collapsing import codes
 from suffice.collapsing.cells import Cells
 from suffice.collapsing.codes import canonical, combine, encode, narrow, refuse_many
-from suffice.collapsing.comoments import CoMoments, Sums, summands
+from suffice.collapsing.comoments import CoMoments, Sums, count_summands, summands
 from suffice.collapsing.keys import written_sizes
 from suffice.collapsing.layout import failed_checks, failure, key_values
 from suffice.collapsing.plan import Plan
-from suffice.collapsing.query import Lookup, Query, flag_keys, numbers, read_flags
+from suffice.collapsing.query import MOST_SUMS, Lookup, Query, flag_keys, numbers, read_flags
 from suffice.engines.engine import Engine, changed
 from suffice.engines.source import Source
 from suffice.errors import DataError, counted, listing
@@ -35,7 +35,6 @@ from suffice.threads import in_parallel
 _HEAD = 65_536  # Rows looked at beforehand, to choose between ways of asking the same thing.
 _CENTRING_HEAD = 1_000
 _FEW_TERMS, _FEW_BY_KEYS = 8, 12  # With keys, BLAS needs the rows sorted.
-_MOST_TERMS_IN_SQL = 50  # Postgres allows 1,664 columns.
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,7 +107,7 @@ def read_pass(plan: Plan, table: pa.Table, products: Array | None = None) -> Pas
         terms = len(moments.terms)
         weight = read(model.weight * moments.weight) if products is None else next(columns)
         with np.errstate(all="ignore"):
-            sums.append(Sums([weight, *islice(columns, terms * (terms + 3) // 2)], terms, kept))
+            sums.append(Sums([weight, *islice(columns, count_summands(terms) - 1)], terms, kept))
     by_column = {
         name: int(counts[flag].sum()) for name, flag in zip(model.missing, absent, strict=True)
     }
@@ -242,8 +241,11 @@ def _by_blas(plan: Plan, source: Source) -> bool:
     """Whether to fetch the rows of the terms. For a few terms, or many cells, SQL is the faster."""
     terms = max((len(moments.terms) for moments in plan.moments), default=0)
     few = _FEW_BY_KEYS if plan.keys else _FEW_TERMS
-    if terms > _MOST_TERMS_IN_SQL or terms <= few or not source.engine.local:
-        return terms > _MOST_TERMS_IN_SQL
+    sums = len(plan.totals) + sum(count_summands(len(m.terms)) for m in plan.moments)
+    if terms and sums > MOST_SUMS:
+        return True
+    if terms <= few or not source.engine.local:
+        return False
     keys = tuple(key.column for key in plan.keys)
     return not keys or len(source.engine.run(Query(keys, (), source.where, head=_HEAD))) < terms**2
 
