@@ -54,6 +54,7 @@ RULES = {
     "weights": (sf.formula("size | weights(w) ~ x + I(e > 1)", family="lognormal"), "exact"),
     "censoring": (sf.formula("size | cens(cut) ~ g", family="lognormal"), "exact"),
     "lessons": (sf.formula("real ~ scale(x) + ns(e, df = 2)"), "exact"),
+    "spline": (sf.formula("real ~ g + bs(e, knots = c(0.8, 1.2, 1.6), Boundary.knots = c(0.5, 2))"), "exact"),
     "time at risk": (sf.formula("I(size + e) | cens(cut > 0) + trunc(lb = e) + bhaz(gr = g, df = 4) ~ tve(h, df = 2)", "cox"), "exact"),
     "responses": (sf.formula("mvbind(real, log(size)) ~ g + x"), "exact"),
     "program": (sf.program(MIXTURE), "exact"),
@@ -99,7 +100,7 @@ def test_every_rule(engine):
         assert_agrees(model, sf.collapse(model, data, strategy=strategy))
 
 
-@pytest.mark.parametrize("rule", ["zero split", "co-moments", "counts"])
+@pytest.mark.parametrize("rule", ["zero split", "co-moments", "spline", "counts"])
 def test_the_printed_query_reads_back(engine, rule):
     (model, strategy), sample = RULES[rule], pd.DataFrame(TABLE).head(5)
     text = sf.sql(model, sample, engine.name, engine.store(TABLE), strategy=strategy)

@@ -47,7 +47,7 @@ def each_row(dialect, columns, exprs):
 
 
 @each_warehouse
-@pytest.mark.parametrize("rule", ["zero split", "counts"])
+@pytest.mark.parametrize("rule", ["zero split", "spline", "counts"])
 def test_the_query_reads_back(dialect, rule):
     model, strategy = RULES[rule]
     text = sf.sql(model, pd.DataFrame(TABLE).head(5), dialect, strategy=strategy)

@@ -70,7 +70,10 @@ def plan_query(
     for moments, terms in zip(plan.moments, centred, strict=bool(centred)):
         sums += summands(model.weight * moments.weight, terms)
     keys = (*(key.column for key in plan.keys), *flag_keys(tests))
-    return Query(keys, tuple(s for s in sums if s is not ONE), where, plan.strategy != "rows")
+    query = Query(keys, tuple(s for s in sums if s is not ONE), where, plan.strategy != "rows")
+    # In stages, a long term is written once, and not again in each of its products.
+    sizes = written_sizes(every := [term for terms in centred for term in terms])
+    return replace(query, staged=sum(sizes[term] for term in every) > SHORT * len(every))
 
 
 def read_pass(plan: Plan, table: pa.Table, products: Array | None = None) -> Pass:
@@ -225,16 +228,8 @@ def _about_each_cell(
             f.add_all(lookup(own[:, k, j]) * gaps[j] for j in range(k)) for k in range(len(gaps))
         )
         centred.append([gap + rest for gap, rest in zip(gaps, mixed, strict=True)])
-    query = lookup.given_to(_moments_query(plan, source, centred))
+    query = lookup.given_to(plan_query(plan, source.where, centred))
     return read_pass(plan, source.engine.run(query))
-
-
-def _moments_query(plan: Plan, source: Source, centred: Sequence[Sequence[Expr]]) -> Query:
-    """Long terms are computed once, and not again in each of their products."""
-    query = plan_query(plan, source.where, centred)
-    sizes = written_sizes(terms := [term for own in centred for term in own])
-    length = sum(sizes[term] for term in terms)
-    return replace(query, staged=length > SHORT * len(terms))
 
 
 def _by_blas(plan: Plan, source: Source) -> bool:
@@ -340,7 +335,7 @@ def scan(plan: Plan, source: Source, most: int | None = None) -> Cells:
         query = rows_query(terms_of(plan), plan_query(plan, source.where, []))
         found = _products_pass(plan, source, lambda k, _, terms: terms - centres[k][:, None], most)
     else:
-        query = _moments_query(plan, source, about(plan, centres))
+        query = plan_query(plan, source.where, about(plan, centres))
         if query.grouped and query.sums and not plan.moments:
             query = replace(query, distinct_first=_repeats_itself(query, source.engine))
         found = read_pass(plan, _run_within_limit(plan, query, source.engine, most))
