@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from suffice.collapsing.keys import in_sql, is_op, keys_in
 from suffice.expr import functions as f
@@ -29,6 +29,11 @@ class Linear:
     base: Expr
     offset: Expr
     slopes: dict[Expr, Expr]
+    reciprocal: bool = False  # The slot is then log(1 + 1 / what it stands for).
+
+    @property
+    def meaning(self) -> Expr:
+        return 1 / f.expm1(self.slot) if self.reciprocal else self.slot
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,6 +118,16 @@ def linear_predictors(model: Model) -> dict[Expr, Linear]:
     return linear_parts([a for o in model.observations for a in o.distribution.arguments()])
 
 
+def to_expand(model: Model) -> dict[Expr, Linear]:
+    """With no overdispersion a shape runs to infinity, and only in its reciprocal is the likelihood
+    near a quadratic all the way."""
+    linear = linear_predictors(model)
+    for node in (x for o in model.observations for x in o.distribution.fading()):
+        if isinstance(node, Param) and node in linear:
+            linear[node] = replace(linear[node], base=f.log1p(1 / node), reciprocal=True)
+    return linear
+
+
 def bending(model: Model, linear: Mapping[Expr, Linear]) -> list[Expr]:
     """The data in which an argument is curved, outside its predictors: t, in a * exp(-k * t)."""
     slots: dict[Expr, Expr] = {node: own.slot for node, own in linear.items()}
@@ -122,14 +137,14 @@ def bending(model: Model, linear: Mapping[Expr, Linear]) -> list[Expr]:
 
 
 def row_model(model: Model) -> RowModel:
-    found = linear_predictors(model)
-    slots: dict[Expr, Expr] = {node: linear.slot for node, linear in found.items()}
+    found = to_expand(model)
+    slots: dict[Expr, Expr] = {node: linear.meaning for node, linear in found.items()}
     predictors = tuple(found.values())
     laws = tuple(o.distribution.substituted(slots) for o in model.observations)
     density = f.add_all(
         law.log_density(o.y) for law, o in zip(laws, model.observations, strict=True)
     )
-    if not slots or not set(params_of(density)) <= set(slots.values()):
+    if not slots or not set(params_of(density)) <= {linear.slot for linear in predictors}:
         raise NotApplicable("its arguments are not functions of linear predictors")
     data = [node for node in walk([density], is_row_data) if is_row_data(node)]
     keys = keys_in(

@@ -1,7 +1,7 @@
 """Pull what the data say apart from what the parameters say, which is what lets rows be summed."""
 
 import math
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Set
 from itertools import product
 
 from suffice.expr import functions as f
@@ -144,6 +144,26 @@ def without_constants(expr: Expr) -> Expr:
             case _:
                 kept[node] = node
     return kept[expr]
+
+
+def addends_reading(expr: Expr, inputs: Set[Expr]) -> Expr:
+    """A log density, up to what is constant while only these inputs change."""
+    kept: dict[Expr, Expr] = {}
+    for node in walk([expr]):
+        match node:
+            case _ if node not in inputs and not any(arg in kept for arg in node.args):
+                pass
+            case Call("add" | "sub" | "neg" as op):
+                kept[node] = f.call(op, *(kept.get(arg, ZERO) for arg in node.args))
+            case Call("mul" | "times" as op, (a, b)) if a not in kept or b not in kept:
+                kept[node] = f.call(op, kept.get(a, a), kept.get(b, b))
+            case Call("where", (test, a, b)) if test not in kept:
+                kept[node] = f.where(test, kept.get(a, ZERO), kept.get(b, ZERO))
+            case Scatter(value, index, into):
+                kept[node] = Scatter(kept[value], index, into)
+            case _:
+                kept[node] = node
+    return kept.get(expr, ZERO)
 
 
 def is_linear(expr: Expr) -> bool:

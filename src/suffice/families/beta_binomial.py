@@ -23,6 +23,9 @@ class BetaBinomial(Successes):
     phi: Expr
     domains = (COUNTS, FRACTION, POSITIVE)
 
+    def fading(self) -> list[Expr]:
+        return [self.phi]
+
     def log_density(self, y: Expr) -> Expr:
         # A binomial plus a correction that vanishes, without cancelling, as phi grows.
         successes = f.log_rising(self.mu * self.phi, y)

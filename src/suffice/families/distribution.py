@@ -267,6 +267,10 @@ class Distribution:
         inner = [e for law in self.parts(Distribution) for e in law.arguments()]
         return [*self.parts(Expr), *inner]
 
+    def fading(self) -> list[Expr]:
+        """The arguments that make it a simpler family as they grow, by about their reciprocal."""
+        return [e for law in self.parts(Distribution) for e in law.fading()]
+
     def parts[T](self, kind: type[T]) -> list[T]:
         parts = (p for v in vars(self).values() for p in (v if isinstance(v, tuple) else [v]))
         return [part for part in parts if isinstance(part, kind)]

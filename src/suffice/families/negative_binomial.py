@@ -32,6 +32,9 @@ class NegativeBinomial(Distribution):
         # on data with no overdispersion, where the shape runs to 1e10.
         return self._in_mean(y, ONE) + f.log_rising(self.shape, y) - f.lgamma(y + 1)
 
+    def fading(self) -> list[Expr]:
+        return [self.shape]
+
     def _in_mean(self, events: Expr, count: Expr) -> Expr:
         spread = (events + count * self.shape) * f.log1p(self.mu / self.shape)
         return f.xlogy(events, self.mu) - spread

@@ -25,6 +25,9 @@ class StudentT(Distribution):
     domains = (POSITIVE, REAL, POSITIVE)
     in_stan = "student_t"
 
+    def fading(self) -> list[Expr]:
+        return [self.df]
+
     def roughly(self) -> tuple[Expr, Expr]:
         return self.loc, self.scale
 

@@ -102,8 +102,10 @@ class OnDemand:
         self._levels = lru_cache(4)(self._levels_of)
         # A few thousand levels are drawn only once, since each may have many cells.
         shapes = {variable.node: (len(self.values), variable.size) for variable in self.variables}
-        few = sum(map(math.prod, shapes.values())) <= _MOST_KNOWN
-        self._known = {x: (np.zeros(s), np.zeros(s, bool)) for x, s in shapes.items() if few}
+        self.is_few = sum(map(math.prod, shapes.values())) <= _MOST_KNOWN
+        self._known = {
+            x: (np.zeros(s), np.zeros(s, bool)) for x, s in shapes.items() if self.is_few
+        }
 
     @cached_property
     def _model(self) -> tuple[Nest, dict[Expr, Expr]]:

@@ -26,6 +26,7 @@ from suffice.surrogate.resampling import MOST_SPREAD
 
 _PILOT = 4_096
 _PAIRS = 16
+_INSIDE = 0.45  # Of the way to a bound: the longest step of a pair, which may yet be doubled.
 _GOOD, _LIKELY = 0.7, 0.95  # Of the limit. So few pairs put an error out by a fifth.
 _EVEN = 0.25  # An error at which resampling keeps 94% of the draws.
 _FEW_FOR_EACH = 150
@@ -238,7 +239,8 @@ class HeldCells:
         if isinstance(expansion, Gaussian) or not self._wide:
             return expansion
         centre = mode[self.node]
-        steps = probes[self.node][:_PAIRS] - centre
+        steps, own = probes[self.node][:_PAIRS] - centre, self.predictors.positive
+        steps[:, own] = steps[:, own].clip(-_INSIDE * centre[own], _INSIDE * centre[own])
         values, slopes, remainders = self._probe(centre, steps)
         points: Point = {self.node: centre + np.r_[steps, -steps]}
         tried: list[tuple[float, Keyless]] = []

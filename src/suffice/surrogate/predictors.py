@@ -8,7 +8,7 @@ import numpy as np
 from suffice.collapsing.keys import follows_from, is_op, totals_in
 from suffice.collapsing.layout import Layout
 from suffice.collapsing.matrix import BlockMatrix, Indexed, chunk_rows
-from suffice.collapsing.row_model import Linear, NotApplicable, bending, by_index, linear_predictors
+from suffice.collapsing.row_model import Linear, NotApplicable, bending, by_index, to_expand
 from suffice.expr import functions as f
 from suffice.expr.arrays import Array, Bindings
 from suffice.expr.derivatives import differentiable
@@ -73,11 +73,12 @@ class Predictors:
         """
         self.apart: list[tuple[Param, Indexed, Expr]] = []
         self.layout, model, bindings = layout, layout.model, layout.bindings
-        linear = linear_predictors(model)
+        linear = to_expand(model)
         self._bending = bending(model, linear)
-        shifted: dict[Expr, Expr] = {node: x.slot + x.offset for node, x in linear.items()}
+        shifted: dict[Expr, Expr] = {node: x.meaning + x.offset for node, x in linear.items()}
         for node, x in linear.items():  # The likelihood is nearer to quadratic in log sigma.
-            if isinstance(value := natural.get(node), Call) and value.op in _UNCONSTRAINED:
+            value = None if x.reciprocal else natural.get(node)
+            if isinstance(value, Call) and value.op in _UNCONSTRAINED:
                 shifted[node] = f.call(value.op, x.slot)
                 linear[node] = replace(x, base=_UNCONSTRAINED[value.op](node))
         self.laws = [o.distribution.substituted(shifted) for o in model.observations]
@@ -103,6 +104,8 @@ class Predictors:
         self._step = chunk_rows(len(layout.values), widest, len(terms))
         more = [Linear(Param(f"further #{k}", ROWS), x, ZERO, {}) for k, x in enumerate(further)]
         parts = [part for x in (*linear.values(), *more) for part in self._add(x, left_out)]
+        pairs = zip(self.slots, linear.values(), strict=False)
+        self.positive = [slot.span.start for slot, x in pairs if x.reciprocal]  # Coordinates.
         self.nodes = tuple(slot.node for slot in self.slots)
         self.width = self.slots[-1].span.stop
         self.node = Param("the coordinates", plate := bindings.plate("coordinates", self.width))

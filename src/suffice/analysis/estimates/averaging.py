@@ -67,7 +67,8 @@ class Averaging:
 
     def totals(self, batches: Iterable[Batch] | None = None) -> Array:
         batches = self.sums.batches() if batches is None else batches
-        if not self.sums.level_gathers(self.draws):
+        as_held = self._most and not self.draws.has_many_levels
+        if as_held or not self.draws.level_gathers(self.sums.staged.observed):
             totals = self._from_entries(batches)
         elif quadrature := self._quadrature():
             totals = self._from_levels(batches, quadrature)
@@ -139,7 +140,7 @@ class Averaging:
         """How many to sample."""
         by_parameters = _ROWS_PER_PARAMETER // 2 * self.draws.values.shape[1]
         by_groups = _LEVELS_PER_GROUP * len(self.sums.grouping)
-        return max(self._most or _LEVELS, by_parameters, by_groups)
+        return max(self._most or max(_LEVELS, by_parameters), by_groups)
 
     def _quadrature(self) -> Quadrature | None:
         """If a sample of the levels is possible, and pays."""

@@ -126,6 +126,8 @@ class Prediction:
             with suppress(NotApplicable), np.errstate(all="ignore"):
                 found, normal = NormalSummary(target.reads, self.reader.draws)(block, self.prob)
                 table, left = found.reshape(block.size, -1), np.flatnonzero(~normal)
+        for gather in self.reader.draws.level_gathers(target.reads)[:1]:  # Each is then drawn once.
+            left = left[block.value(gather.index)[left].argsort(kind="stable")]
 
         def part(start: int) -> Array:
             rows = left[start : start + step]

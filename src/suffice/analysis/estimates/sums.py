@@ -19,7 +19,7 @@ from suffice.collapsing.keys import follows_from, in_sql, keys_in
 from suffice.collapsing.sums import multiplied_out, product
 from suffice.errors import ModelError, counted
 from suffice.expr.arrays import Array
-from suffice.expr.nodes import ONE, ZERO, Data, Expr, Gather, columns_of, walk
+from suffice.expr.nodes import ONE, ZERO, Data, Expr, columns_of
 from suffice.threads import in_parallel
 
 _RUN = 2**22  # Entries × draws, or entries × scenarios.
@@ -108,15 +108,9 @@ class Sums:
                 "many to hold the draws of. Choose a coarser by=, or use predict()."
             )
 
-    def level_gathers(self, draws: Draws) -> list[Gather]:
-        """Where the rows, as observed, read levels that are drawn on demand."""
-        nodes = draws.on_demand.nodes if draws.on_demand else ()
-        gathers = (node for node in walk(self.staged.observed) if isinstance(node, Gather))
-        return [node for node in gathers if not set(walk([node.value])).isdisjoint(nodes)]
-
     def _runs(self, batch: Batch, draws: Draws, most: int) -> Iterator[tuple[Array, StagedRows]]:
         """Runs of entries that keep a level's together, so that it is drawn once."""
-        staged, gathers = self.staged, self.level_gathers(draws)
+        staged, gathers = self.staged, draws.level_gathers(self.staged.observed)
         step = _RUN // staged.copies + 1
         for start in range(0, len(batch), step):
             places = np.arange(start, min(start + step, len(batch)))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from suffice.errors import DataError
 from suffice.expr.arrays import Array
-from suffice.expr.nodes import Expr, Param, params_of
+from suffice.expr.nodes import Expr, Gather, Param, params_of, walk
 from suffice.model.model import GroupMixture
 from suffice.results.origin import Origin
 
@@ -62,6 +62,17 @@ class Draws:
         """The places of those labels."""
         others = {node for own in self.origin.parameters.fields for node in own.hyperparameters}
         return np.r_[tuple(span for node, span in self.columns.items() if node not in others)]
+
+    @property
+    def has_many_levels(self) -> bool:
+        """Too many for their draws to be remembered."""
+        return self.on_demand is not None and not self.on_demand.is_few
+
+    def level_gathers(self, exprs: Iterable[Expr]) -> list[Gather]:
+        """Where the rows read levels that are drawn on demand."""
+        nodes = self.on_demand.nodes if self.on_demand else ()
+        gathers = (node for node in walk(exprs) if isinstance(node, Gather))
+        return [node for node in gathers if not set(walk([node.value])).isdisjoint(nodes)]
 
     def __len__(self) -> int:
         return len(self.values)

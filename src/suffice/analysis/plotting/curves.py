@@ -111,7 +111,7 @@ def sample_for(effects: Sequence[Effect]) -> Batch | None:
     There is none where each of many levels has its own draws, since all their rows are needed.
     """
     first, *others = (effect.sums for effect in effects)
-    if first.reader.draws.on_demand and not first.grouping.factors:
+    if first.reader.draws.has_many_levels and not first.grouping.factors:
         return None
     reservoir, totals = Reservoir(_AT_THE_MEAN, 0), np.zeros(0)
     for batch in first.batches(others):
@@ -121,4 +121,4 @@ def sample_for(effects: Sequence[Effect]) -> Batch | None:
         totals = grown(totals, count) + np.bincount(groups, weights, count)
         reservoir.add(batch, weights * totals.sum() / np.maximum(totals[groups], 1e-300))
     sample, chances = reservoir.sample()
-    return None if first.reader.draws.on_demand else sample.scaled(1 / chances)
+    return None if first.reader.draws.has_many_levels else sample.scaled(1 / chances)
