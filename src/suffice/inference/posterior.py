@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from suffice.expr.arrays import Array, Bindings
-from suffice.expr.nodes import Expr, Param, params_of
+from suffice.expr.nodes import ZERO, Expr, Param, params_of
 from suffice.expr.rewrites import substitute, transform
 from suffice.expr.triangles import Triangle
 from suffice.model.sites import Variable
@@ -91,6 +91,12 @@ class Posterior:
             effects=tuple(e for e in self.effects if e.nodes[0] not in values),
             outer=outer and replace(outer, coordinates=substitute(outer.coordinates, values)),
         )
+
+    def pooled(self) -> "Posterior":
+        """With every effect at 0."""
+        still: dict[Expr, Expr] = {node: ZERO for e in self.effects for node in e.nodes}
+        spreads = self.spreads
+        return self.holding(still | self.at_start(u for u in self.unknowns if u.node in spreads))
 
     def at_start(self, unknowns: Iterable[Unknown]) -> dict[Expr, Expr]:
         return {u.node: self.bindings.data(u.start, u.node.plate) for u in unknowns}

@@ -9,7 +9,6 @@ from suffice.collapsing.row_model import NotApplicable
 from suffice.expr.arrays import Array
 from suffice.expr.nodes import Expr
 from suffice.expr.rewrites import substitute, transform
-from suffice.inference.geometry.basins import in_the_best_basin
 from suffice.inference.geometry.whitening import Geometry, NoMode, nearby_geometry
 from suffice.inference.mode import MANY
 from suffice.inference.posterior import Posterior
@@ -74,16 +73,15 @@ class Search:
         self.posterior = replace(posterior, resumed=self.posterior.resumed, unimodal=True)
 
     def _start_from(self, pilot: Expansion, width: int) -> None:
-        """With scant rows for each coefficient, large factors are left out. If the rows are scant
-        even so, the only mode is a worse start than none."""
+        """With scant rows for each coefficient, effects and large factors are left out. If the rows
+        are scant even so, the only mode is a worse start than none."""
         before, most = self.posterior, len(pilot.counts) / _PILOT_ROWS
         if width > most and before.effects:
-            resumed = in_the_best_basin(with_likelihood(before, pilot), self.rng).resumed
-            if resumed:
-                self.posterior = replace(before, resumed=resumed, unimodal=True)
-                self._move(pilot)
-            return
-        for unknown in sorted(before.unknowns, key=lambda u: -len(u.start))[:-1]:
+            self.posterior = before.pooled()
+            width = sum(map(len, self.posterior.start().values()))
+            if not width:
+                return
+        for unknown in sorted(self.posterior.unknowns, key=lambda u: -len(u.start))[:-1]:
             if width > most and len(unknown.start) > _LARGE_FACTOR:
                 self.posterior = self.posterior.holding(before.at_start([unknown]))
                 width -= len(unknown.start)

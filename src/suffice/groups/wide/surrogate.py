@@ -92,12 +92,13 @@ class IntegratedCells(HeldCells):
             averaging[run.cells] = self._averaging(own.rowwise)
             return own.value, own.gradient, own.held, own.released
 
-        averaging, totals = np.empty(self._whole.size), [np.zeros(())] * 4
+        averaging, (held, released) = np.empty(self._whole.size), np.zeros((2, len(x), len(x)))
+        value, slopes = 0.0, np.zeros(len(x))
         for part in in_parallel(work, self._runs):
-            totals = [total + own for total, own in zip(totals, part, strict=True)]
-        value, slopes, held, released = totals
+            value, slopes = value + part[0], slopes + part[1]
+            held, released = held + part[2], released + part[3]
         self._response = _response(held, released, [slot.span for slot in self.slots])
-        return float(value), slopes, held + released, averaging
+        return value, slopes, held + released, averaging
 
     def _quadratic(self, point: Point, settled: bool) -> Keyless:
         made, whole, self._last = super()._quadratic(point, settled), self._whole, None

@@ -6,18 +6,13 @@ from dataclasses import replace
 import numpy as np
 from numpy.random import Generator
 
-from suffice.expr.nodes import ZERO, Expr
 from suffice.inference.geometry.whitening import NoMode, flat_geometry
 from suffice.inference.posterior import Posterior
 
 
 def in_the_best_basin(posterior: Posterior, rng: Generator) -> Posterior:
     """Newton's method stays in the basin of its start, so search the model without its effects."""
-    still: dict[Expr, Expr] = {node: ZERO for e in posterior.effects for node in e.nodes}
-    spreads = posterior.spreads
-    pooled = posterior.holding(
-        still | posterior.at_start(u for u in posterior.unknowns if u.node in spreads)
-    )
+    pooled = posterior.pooled()
     free = pooled.unknowns
     with suppress(NoMode):
         if free and ((geometry := flat_geometry(pooled, rng)).rivals or len(geometry.modes) > 1):
