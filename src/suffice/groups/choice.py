@@ -27,6 +27,7 @@ from suffice.surrogate.certificate import Certificate
 from suffice.surrogate.ladder import climb
 
 _FEW_LEVELS = 100
+_LONGER = 3  # Chains in blocks may have to run on.
 _MOST_BESIDE = 300  # Effects of a grouping that stays among the parameters.
 _MOST_TIED, _FEW_CELLS = 100, 200_000
 _MOST_HELD = 2**22  # Draws of the levels. Past this they are drawn on demand.
@@ -75,14 +76,17 @@ def _seconds_to_integrate(layout: Layout, nest: Nest) -> float:
 
 
 def _seconds_in_blocks(layout: Layout, posterior: Posterior, settings: Settings) -> float:
-    """Allowing that the chains may have to run longer."""
-    groupings, terms = len(groupings_of(posterior)), len(posterior.unknowns)
-    return (
-        3
-        * seconds_for_a_sweep(len(layout.cells), groupings, terms)
-        * settings.chains
-        * (settings.draws + WARMUP)
-    )
+    """Each level follows each shared parameter, by a response that takes a few passes to find."""
+    groupings, terms = groupings_of(posterior), len(posterior.unknowns)
+    cells, every = len(layout.cells), sum(map(len, posterior.start().values()))
+    shared = sum(len(unknown.start) for unknown in with_tied_shared(posterior).unknowns)
+    sweep = seconds_for_a_sweep(cells, len(groupings), terms) + 1e-9 * shared * every
+    return sweep * settings.chains * (settings.draws + WARMUP) + 2e-7 * shared * cells
+
+
+def _seconds_beside(cells: int, levels: int, width: int) -> float:
+    """A few expansions, each with a cross-product of the levels, and a dense sampler."""
+    return 1 + 5e-6 * cells + width**2 * (4e-6 + 6e-10 * levels + 3e-9 * width)
 
 
 def _beside_many(
@@ -91,8 +95,12 @@ def _beside_many(
     """Integrate the largest grouping out, with any others among the coefficients."""
     grouping, sizes = groupings_of(posterior)[0], posterior.bindings.sizes
     kept = _without(posterior, [grouping])
-    if sum(map(len, kept.start().values())) < WIDE or sizes[grouping.plate] < _FEW_LEVELS:
+    width, levels = sum(map(len, kept.start().values())), sizes[grouping.plate]
+    if width < WIDE or levels < _FEW_LEVELS:
         raise NotApplicable("differences of gradients are as quick")
+    budget = _seconds_in_blocks(layout, posterior, settings)
+    if settings.method == "auto" and _seconds_beside(len(layout.cells), levels, width) > budget:
+        raise NotApplicable("blocks are quicker")
     if settings.method == "laplace":
         raise NotApplicable("its Gaussian is judged against the integral, not a surrogate")
     clock.begin("integrate")
@@ -100,7 +108,7 @@ def _beside_many(
     with np.errstate(all="ignore"):
         found = climb(method, kept, settings, clock, local=True)
     run, verdict = found.sampled.labelled(), found.verdict
-    lead = f"{counted(sizes[grouping.plate], 'level')} integrated out on {method.nodes} nodes."
+    lead = f"{counted(levels, 'level')} integrated out on {method.nodes} nodes."
     run = replace(
         run,
         settings=replace(settings, method="integrated") if settings.has_chains else settings,
@@ -122,7 +130,8 @@ def _run(
             return _beside_many(layout, posterior, settings, clock)
     posterior = bind(layout)
     if method != "blocked":
-        budget = _seconds_in_blocks(layout, posterior, settings) if method == "auto" else math.inf
+        budget = _LONGER * _seconds_in_blocks(layout, posterior, settings)
+        budget = budget if method == "auto" else math.inf
         try:
             kept, nest = _nest(posterior, every=method == "laplace")
             if _seconds_to_integrate(layout, nest) < budget:
