@@ -37,6 +37,9 @@ def test_a_negative_binomial_at_many_draws_is_scipys():
     method = held_cells(layout, bind(layout, scored=False).natural)
     mean, shape = sorted(method.slots, key=lambda slot: -slot.matrix.width)
     draws = 1 + 0.03 * RNG.normal(size=(300, 3))
-    mu, size = np.exp(draws[:, mean.span] @ [x**0, x - x.mean()]), np.exp(draws[:, shape.span])
+    mu, size = (
+        np.exp(draws[:, mean.span] @ [x**0, x - x.mean()]),
+        1 / np.expm1(draws[:, shape.span]),
+    )
     expected = stats.nbinom.logpmf(y, size, size / (size + mu)).sum(axis=1)
     assert np.ptp(method.values({method.node: draws}, "") - expected) < 1e-6

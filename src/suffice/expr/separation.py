@@ -146,24 +146,28 @@ def without_constants(expr: Expr) -> Expr:
     return kept[expr]
 
 
-def addends_reading(expr: Expr, inputs: Set[Expr]) -> Expr:
-    """A log density, up to what is constant while only these inputs change."""
-    kept: dict[Expr, Expr] = {}
+def split_reading(expr: Expr, inputs: Set[Expr]) -> tuple[Expr, Expr]:
+    """(moving, rest) with expr = moving + rest, where the rest reads none of the inputs."""
+    parts: dict[Expr, tuple[Expr, Expr]] = {}
     for node in walk([expr]):
+        if node not in inputs and parts.keys().isdisjoint(node.args):
+            continue
+        sides = list(zip(*(parts.get(arg, (ZERO, arg)) for arg in node.args), strict=True))
         match node:
-            case _ if node not in inputs and not any(arg in kept for arg in node.args):
-                pass
             case Call("add" | "sub" | "neg" as op):
-                kept[node] = f.call(op, *(kept.get(arg, ZERO) for arg in node.args))
-            case Call("mul" | "times" as op, (a, b)) if a not in kept or b not in kept:
-                kept[node] = f.call(op, kept.get(a, a), kept.get(b, b))
-            case Call("where", (test, a, b)) if test not in kept:
-                kept[node] = f.where(test, kept.get(a, ZERO), kept.get(b, ZERO))
-            case Scatter(value, index, into):
-                kept[node] = Scatter(kept[value], index, into)
+                moving, rest = (f.call(op, *own) for own in sides)
+            case Call("mul" | "times" as op, (a, b)) if a not in parts or b not in parts:
+                moving, rest = (
+                    f.call(op, x if a in parts else a, y if b in parts else b) for x, y in sides
+                )
+            case Call("where", (test, _, _)) if test not in parts:
+                moving, rest = (f.where(test, a, b) for _, a, b in sides)
+            case Scatter(_, index, into):
+                moving, rest = (Scatter(value, index, into) for value, _ in sides)
             case _:
-                kept[node] = node
-    return kept.get(expr, ZERO)
+                moving, rest = node, ZERO
+        parts[node] = moving, rest
+    return parts.get(expr, (ZERO, expr))
 
 
 def is_linear(expr: Expr) -> bool:

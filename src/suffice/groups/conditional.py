@@ -15,7 +15,7 @@ from suffice.expr import triangles
 from suffice.expr.derivatives import differentiable, gradient
 from suffice.expr.nodes import ONE, ZERO, Expr, Param, Sum
 from suffice.expr.rewrites import transform
-from suffice.expr.separation import addends_reading, summed_beforehand
+from suffice.expr.separation import split_reading, summed_beforehand
 from suffice.expr.triangles import Triangle, dot
 from suffice.groups.groupings import Grouping
 
@@ -206,7 +206,7 @@ class Conditional:
     @cached_property
     def standing(self) -> Routine:
         """From H, where a chain stands: the effects, their log density, and S' times its slope."""
-        value = addends_reading(self.log_density, set(self.nodes))
+        value, _ = split_reading(self.log_density, set(self.nodes))
         here = [*self.nodes, value, *self._pull(self.spread, self.slope)]
         return self._routine(self.held, here)
 

@@ -91,9 +91,10 @@ class AtDraws:
         total = [(self._total(own), None)]
         return values + interpolated(lambda x: self._summed(total, x)[:, 0], shapes)
 
-    def gradients(self, draws: Array) -> Array:
-        x = self._predictors.node
-        return self._summed([(gradient(self._total(self._density), [x])[0], x.plate)], draws)
+    def with_gradients(self, draws: Array) -> tuple[Array, Array]:
+        x, total = self._predictors.node, self._total(self._density)
+        found = self._summed([(total, None), (gradient(total, [x])[0], x.plate)], draws)
+        return found[:, 0], found[:, 1:]
 
     def probe(self, centre: Array, steps: Array) -> tuple[Array, Array, Array]:
         """At centre + each step, and then at centre - each: their values, their mean gradient, and

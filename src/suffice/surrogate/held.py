@@ -205,7 +205,7 @@ class HeldCells:
         return self._at_draws.values(points[self.node])
 
     def gradients(self, points: Point, reason: str) -> Point:
-        return {self.node: self._at_draws.gradients(points[self.node])}
+        return {self.node: self._at_draws.with_gradients(points[self.node])[1]}
 
     def _probe(self, centre: Array, steps: Array) -> tuple[Array, Array, Array]:
         return self._at_draws.probe(centre, steps)

@@ -9,8 +9,9 @@ import numpy as np
 
 from suffice.expr import functions as f
 from suffice.expr.arrays import Array
-from suffice.expr.nodes import ROWS, Data, Expr, Gather, Scatter, Sum, params_of, walk
+from suffice.expr.nodes import ROWS, ZERO, Data, Expr, Gather, Scatter, Sum, walk
 from suffice.expr.rewrites import transform
+from suffice.expr.separation import split_reading
 from suffice.expr.triangles import dot, solve
 from suffice.groups.conditional import Spread
 from suffice.groups.wide.runs import Levels, Rule
@@ -38,8 +39,9 @@ class IntegralAtDraws(AtDraws):
 
     def _total(self, density: Expr) -> Expr:
         whole, plate = self._whole, self._whole.grouping.plate
-        if set(whole.effects).isdisjoint(params_of(density)):
-            return super()._total(density)
+        density, rest = split_reading(density, set(whole.effects))
+        if density is ZERO:
+            return super()._total(rest)
         etas = list(self._etas.values())
         grouping = whole.grouping_by(etas[len(whole.slots) :])
         spread = Spread(grouping.factor, self._curvature)
@@ -59,7 +61,7 @@ class IntegralAtDraws(AtDraws):
         joint -= dot(standard, standard) / 2
         top = Gather(joint, self._middle)
         mass = Scatter(f.exp(joint - Gather(top, _OWNER)), _OWNER, plate)
-        return Sum(f.log(mass) + top - spread.shrinkage, plate)
+        return Sum(f.log(mass) + top - spread.shrinkage, plate) + super()._total(rest)
 
     def _by_pair(self, density: Expr, effects: Sequence[Expr]) -> Expr:
         """Whatever reads no effect is computed once for each cell."""

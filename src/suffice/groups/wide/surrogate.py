@@ -132,7 +132,7 @@ class IntegratedCells(HeldCells):
         return np.asarray(sum(found))
 
     def gradients(self, points: Point, reason: str) -> Point:
-        return {self.node: self._integral(self.nodes).gradients(points[self.node])}
+        return {self.node: self._integral(self.nodes).with_gradients(points[self.node])[1]}
 
     def _choose_nodes(self, centre: Array, steps: Array) -> None:
         """The fewest that give what more do. If the search had too few, it must go on."""
@@ -146,7 +146,7 @@ class IntegratedCells(HeldCells):
         steady = (
             a
             for (a, b), (_, c) in pairwise(pairwise(self._ladder))
-            if gap(a, b) < _ACCURATE and gap(b, c) < _ACCURATE
+            if gap(a, b) < _ACCURATE / 4 or (gap(a, b) < _ACCURATE and gap(b, c) < _ACCURATE)
         )
         self.nodes = next(steady, 0)
         if not self.nodes:
@@ -156,6 +156,7 @@ class IntegratedCells(HeldCells):
 
     def _probe(self, centre: Array, steps: Array) -> tuple[Array, Array, Array]:
         self._choose_nodes(centre, steps[:_PAIRS])
-        integral, points = self._integral(self.nodes), centre + np.r_[steps, -steps]
+        points = centre + np.r_[steps, -steps]
+        values, slopes = self._integral(self.nodes).with_gradients(points)
         *_, remainders = AtDraws(self.predictors).probe(centre, steps @ self._response.T)
-        return integral.values(points), integral.gradients(points).mean(axis=0), remainders
+        return values, slopes.mean(axis=0), remainders
