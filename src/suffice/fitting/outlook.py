@@ -141,8 +141,13 @@ class Outlook:
 
     def moments_suit_levels(self) -> bool:
         """Whether each cell of a large grouping can afford the model's co-moments."""
-        terms = max((len(moments.terms) for moments in self.plan("exact").moments), default=0)
-        return terms > 0 and (terms <= _FEW_TERMS or not self.can_hold_rows)
+        plan, size = self.plan("exact"), self.source.engine.size or math.inf
+        terms = max((len(moments.terms) for moments in plan.moments), default=0)
+        if not (terms and self.can_hold_rows):
+            return terms > 0
+        if terms > _FEW_TERMS or plan.model.curves:
+            return False
+        return self._kinds([key.column for key in plan.keys]) < size
 
     @property
     def can_hold_rows(self) -> bool:

@@ -170,12 +170,7 @@ class HeldCells:
             return self._gaussian(made, self._squares)
         if not probes and made.exact > -np.inf and made.can_be_damped:
             return made.damped()
-        # Of each intercept and level. A slope's depends on its units.
-        own = [
-            np.r_[s.span.start, s.span.stop - sum(b.levels for b in s.matrix.factors) : s.span.stop]
-            for s in self.slots
-        ]
-        curvatures = np.abs(made.hessian.diagonal()[np.concatenate(own)])
+        curvatures = np.abs(made.hessian.diagonal()[self.predictors.unitless])
         informed = curvatures[curvatures > 0].min(initial=np.inf) > _INFORMED
         return (
             made

@@ -190,6 +190,13 @@ class Predictors:
                 found.append(((x - x.min()) * (_BINS / (np.ptp(x) or 1))).astype(np.intp))
         return found
 
+    @property
+    def unitless(self) -> Array:
+        """The coordinates of each intercept and level, whose curvature says how informed it is."""
+        firsts = [s.span.stop - sum(b.levels for b in s.matrix.factors) for s in self.slots]
+        pairs = zip(self.slots, firsts, strict=True)
+        return np.concatenate([np.r_[s.span.start, first : s.span.stop] for s, first in pairs])
+
     def branches(self) -> list[Array]:
         """The inputs that choose between forms of the density, and so cannot be averaged; and bins
         of those that an argument is curved in."""

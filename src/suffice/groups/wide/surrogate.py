@@ -14,7 +14,7 @@ import numpy as np
 from suffice.collapsing.matrix import rounded
 from suffice.collapsing.row_model import NotApplicable
 from suffice.expr.arrays import Array, Bindings
-from suffice.expr.nodes import Dot, Expr, Gather, const
+from suffice.expr.nodes import Dot, Expr, Gather, Sum, const
 from suffice.expr.rewrites import substitute
 from suffice.groups.marginal import NODES, rule
 from suffice.groups.wide.at_draws import IntegralAtDraws
@@ -22,7 +22,7 @@ from suffice.groups.wide.runs import Levels, Normals, Rule, in_runs
 from suffice.groups.wide.scales import Scales
 from suffice.groups.wide.separation import Separated
 from suffice.surrogate.at_draws import AtDraws
-from suffice.surrogate.expansion import Point
+from suffice.surrogate.expansion import Expansion, Fineness, Point
 from suffice.surrogate.held import HeldCells
 from suffice.surrogate.keyless import Keyless
 from suffice.surrogate.parts import Sums
@@ -31,6 +31,7 @@ from suffice.threads import in_parallel
 
 _LADDERS = NODES | {3: (3, 5, 7, 9)}
 _PAIRS, _WIDER, _ACCURATE = 8, 2, 0.02  # More nodes must change so little, so far out.
+_VAGUE = 5  # A level with less curvature ranges too far for a cubic.
 _NEAR = 50  # Times the posterior's own spread, in squared sds.
 
 
@@ -39,6 +40,7 @@ class _Integrated(Keyless):
     response: Array  # From a step in the coordinates to the step that the rows feel.
     scales: Scales
     count: int  # Of the scales.
+    turns: Sequence[Array] = ()  # For each, a quadratic form that its step multiplies.
 
     def of_rows(self, bindings: Bindings) -> Expr:
         x, width = self.predictors.node, self.predictors.width
@@ -56,6 +58,24 @@ class _Integrated(Keyless):
         slopes[own] += more[1]
         hessian[own, own] += more[2]
         return value + more[0], slopes, hessian
+
+    def correction(self, bindings: Bindings) -> Expr:
+        x, total = self.predictors.node, super().correction(bindings)
+        plate, step = str(x.plate), x - bindings.data(self.point[x], x.plate)
+        for k, turn in enumerate(self.turns, self.predictors.width - self.count):
+            pull = Dot(bindings.data(turn / 2), step, plate, plate, False, True)
+            total += Gather(step, const(k)) * Sum(step * pull, plate)
+        return total
+
+    def _derivatives(self, x: Array) -> tuple[Array, Array]:
+        (slopes, hessian), step = super()._derivatives(x), x - self.point[self.predictors.node]
+        for k, turn in enumerate(self.turns, len(x) - self.count):
+            pull = turn @ step
+            slopes, hessian = slopes + step[k] * pull, hessian + step[k] * turn
+            slopes[k] += step @ pull / 2
+            hessian[k] += pull
+            hessian[:, k] += pull
+        return slopes, hessian
 
 
 def _response(held: Array, released: Array, spans: Sequence[slice]) -> Array:
@@ -153,6 +173,26 @@ class IntegratedCells(HeldCells):
             raise NotApplicable("more nodes keep moving the integral")
         if self.nodes > searched and gap(self.nodes, searched) > 1:
             raise SearchFailed("the search had too few nodes")
+
+    def _turn(self, made: _Integrated, k: int, step: float) -> Array:
+        """How the Hessian changes with a scale. A term in several scales is met once for each."""
+        x, own = made.point[self.node].copy(), slice(-made.count, None)
+        x[k] += step
+        change, scales = self._sums(x)[2] - made.hessian, np.arange(len(x)) >= len(x) - made.count
+        change[own, own] -= made.scales.sums(x[own])[2]
+        levels = self.predictors.unitless[: -made.count]
+        vague = levels[np.abs(made.hessian.diagonal()[levels]) < _VAGUE]
+        change[vague], change[:, vague] = 0, 0
+        return rounded(change / (step * (1.0 + scales + scales[:, None])), lambda _: 0)
+
+    def finish(
+        self, expansion: Keyless, mode: Point, fineness: Fineness, probes: Point
+    ) -> Expansion:
+        """A coefficient that the levels can absorb is the less certain, the more they vary."""
+        assert isinstance(expansion, _Integrated)
+        sds = probes[self.node].std(axis=0)
+        turns = [self._turn(expansion, k, sds[k]) for k in range(-expansion.count, 0)]
+        return super().finish(replace(expansion, turns=turns), mode, fineness, probes)
 
     def _probe(self, centre: Array, steps: Array) -> tuple[Array, Array, Array]:
         self._choose_nodes(centre, steps[:_PAIRS])
