@@ -77,6 +77,17 @@ def thin_users(rng: np.random.Generator) -> Trial:
     return model, {"g": g, "x": x, "y": y}, truth
 
 
+def users_and_pages(rng: np.random.Generator) -> Trial:
+    (a, b), sd = rng.normal([-1, 0], 0.5), abs(rng.normal(0, 0.7))
+    u, g = rng.normal(0, sd, 300), np.repeat(np.arange(300), 1 + np.arange(300) % 12)
+    effects, page = np.r_[0, rng.normal(0, 0.5, 15)], (16 * rng.random(len(g)) ** 2).astype(int)
+    y = rng.binomial(1, special.expit(a + b * (x := g % 2) + effects[page] + u[g]))
+    priors = {"Intercept": "normal(-1, 0.5)", "b": "normal(0, 0.5)", "sd": "normal(0, 0.7)"}
+    model = sf.formula("y ~ x + factor(page) + (1 | g)", "bernoulli", center=False, priors=priors)
+    truth = {"Intercept": a, "x": b, "factor(page)[15]": effects[15], "1|g_sigma": sd}
+    return model, {"g": g, "x": x, "page": page, "y": y}, truth | {"1|g[11]": u[11]}
+
+
 def crossed(rng: np.random.Generator) -> Trial:
     (a, b), sds = rng.normal([0, 0], 0.5), np.abs(rng.normal(0, 0.7, 2))
     u, v = rng.normal(0, sds[0], 150), rng.normal(0, sds[1], 50)
@@ -160,6 +171,7 @@ if __name__ == "__main__":
         calibrate(
             "Logit, 200 levels of 1 to 8 rows, integrated out", thin_users, trials, "integrated"
         ),
+        calibrate("Logit, 300 levels beside a factor of 16", users_and_pages, trials, "integrated"),
         calibrate("Poisson, 150 × 50 crossed levels, in blocks", crossed, trials, "blocked"),
         calibrate("Poisson, a smooth", wiggly, trials),
         calibrate("Poisson, BYM2 on 36 areas", mapped, trials),

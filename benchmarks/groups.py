@@ -27,6 +27,14 @@ def sessions(users: int) -> pd.DataFrame:
     return rows.assign(y=rng.binomial(1, expit(eta)))
 
 
+def visits(users: int) -> pd.DataFrame:
+    """Sessions that also have a page, of which some are rare, and a user's country."""
+    rows, rng = sessions(users), np.random.default_rng(4)
+    page = (60 * rng.random(len(rows)) ** 3).astype(int)
+    country = rng.integers(20, size=users)[rows["user"]]
+    return rows.assign(page=pd.Categorical(page), country=pd.Categorical(country))
+
+
 def reviews(users: int, items: int, size: int) -> pd.DataFrame:
     rng = np.random.default_rng(2)
     user, item = ((count * rng.random(size) ** 2).astype(int) for count in (users, items))
@@ -67,9 +75,8 @@ def in_gpboost(columns: list[str], groups: list[str], rows: pd.DataFrame, _: str
     import gpboost
 
     model = gpboost.GPModel(group_data=rows[groups].to_numpy(), likelihood="bernoulli_logit")
-    return timed(
-        model.fit, y=rows["y"].to_numpy(float), X=np.c_[np.ones(len(rows)), rows[columns]]
-    )[0]
+    design = np.c_[np.ones(len(rows)), pd.get_dummies(rows[columns], drop_first=True, dtype=float)]
+    return timed(model.fit, y=rows["y"].to_numpy(float), X=design)[0]
 
 
 def in_lmer(rows: pd.DataFrame, formula: str) -> float:
@@ -86,6 +93,11 @@ CASES: dict[str, tuple[Callable[[], pd.DataFrame], str, Callable[..., float]]] =
         partial(sessions, 10**6),
         f"{BY_USER} + x",
         partial(in_gpboost, [*COLUMNS, "x"], ["user"]),
+    ),
+    "Logit, 1e5 users and 83 coefficients": (
+        partial(visits, 10**5),
+        f"{BY_USER} + x + page + country",
+        partial(in_gpboost, [*COLUMNS, "x", "page", "country"], ["user"]),
     ),
     "Logit, 5,000 × 500 levels": (partial(reviews, 5000, 500, 10**5), f"y {CROSSED}", BOTH),
     "Logit, 50,000 × 5,000 levels": (partial(reviews, 50_000, 5000, 10**6), f"y {CROSSED}", BOTH),

@@ -60,7 +60,7 @@ def test_a_syntax_error_has_a_caret_under_its_place(text, column):
         ("visits ~ x", {"family": "poisson", "sigma": "~ x"}, "has no sigma"),
         ("visits ~ x", {"sigma": "x"}, 'sigma="~ x"'),
         ("visits ~ x", {"sigma": -1}, "positive"),
-        ("visits | se(dose + 1, sigma = false) ~ x", {}, "false must be a fixed number"),
+        ("visits | se(dose + 1, sigma = no) ~ x", {}, "no must be a fixed number"),
         ("visits ~ x", {"prior": {}}, 'Did you mean "priors"'),
         ("visits ~ x", {"iter": 2000}, "warmup= and draws="),
         ("visits ~ x", {"weights": "dose"}, r"precision\(w\)"),

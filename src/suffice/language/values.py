@@ -28,7 +28,7 @@ from suffice.model.schema import (
 from suffice.model.zones import fixed_minutes, in_utc
 
 _CONSTANTS = {"TRUE": 1.0, "FALSE": 0.0, "T": 1.0, "F": 0.0, "True": 1.0, "False": 0.0}
-_CONSTANTS |= {"pi": math.pi, "Inf": math.inf, "NA": math.nan}
+_CONSTANTS |= {"true": 1.0, "false": 0.0, "pi": math.pi, "Inf": math.inf, "NA": math.nan}
 _ONE_NUMBER = {
     **{name: name for name in ("exp", "expm1", "log1p", "log2", "log10", "sqrt", "abs", "sign")},
     **{name: name for name in ("sin", "cos", "tan", "asin", "acos", "atan", "floor", "trunc")},
@@ -361,7 +361,7 @@ def _scale(scope: Scope, node: Node) -> Expr:
     given = node.arguments("x", "center", "scale")
     x = scope.number(given["x"])
     settings = {
-        name: (given[name].value in ("TRUE", "T", "True") or scope.constant(given[name]))
+        name: (given[name].value in ("TRUE", "T", "True", "true") or scope.constant(given[name]))
         for name in ("center", "scale")
         if name in given
     }
