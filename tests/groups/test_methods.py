@@ -154,7 +154,7 @@ PROGRAMS = {
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("steps", "method"), product(PROGRAMS, METHODS))
+@pytest.mark.parametrize(("steps", "method"), list(product(PROGRAMS, METHODS)))
 def test_programs(steps, method):
     text = program(
         "sample a <- Normal(loc=0.0, scale=2.0)", "sample b <- Normal(loc=0.0, scale=2.0)", "sample s <- HalfNormal(scale=2.0)",

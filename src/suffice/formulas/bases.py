@@ -104,8 +104,8 @@ def _knots(
             f"{node.label} has the knots {', '.join(f'{k:g}' for k in knots)}, which must rise "
             "from one boundary to the other. Lower df, or choose them with knots = c(...)."
         )
-    if knots and len(knots) > _MAX_COLUMNS:
-        raise node.error(f"a spline may have at most {_MAX_COLUMNS} knots.")
+    if knots and len(knots) > _MAX_COLUMNS + 1:
+        raise node.error(f"a spline may have at most {_MAX_COLUMNS + 1} knots.")
     return knots
 
 

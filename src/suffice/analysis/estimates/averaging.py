@@ -1,6 +1,8 @@
 """Sums and averages over all the rows, at every draw, without evaluating every pair."""
 
+import math
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -21,6 +23,8 @@ _ROWS_PER_PARAMETER = 100
 _ROWS_PER_GROUP = 1_000
 _LEVELS, _LEVELS_PER_GROUP = 3_000, 500
 _PART = 2**20  # Entries. The cells come as one batch, and may be as many as the rows.
+_BENT, _BENT_PER_GROUP, _MOST_WEIGHTS = 1_000, 250, 2**23
+_CHECKED, _MISSED = 32, 0.12  # Draws, and the share of a sum's sd that they may show is missed.
 _BEND = 0.03  # Of a sum's sd, which adds a thousandth to its variance.
 
 
@@ -130,10 +134,38 @@ class Averaging:
         if not reservoir.complete:
             reservoir.shrink(max(most or SAMPLE, enough))
         sample, chances = reservoir.sample()
-        totals = self._plus(exact, sums.by_group(sample, 1 / chances, draws))
+        totals = self._plus(exact, self._by_tangents(sample, 1 / chances, reservoir.complete))
         if reservoir.complete:
             return totals
         return self._plus(base, totals - sums.by_group(sample, 1 / chances, draws.centred()))
+
+    def _by_tangents(self, sample: Batch, stands: Array, complete: bool) -> Array:
+        """`by_group`, which is mostly linear in the parameters. A few entries give the rest, if
+        some draws of them all show that it is enough."""
+        sums, draws, count = self.sums, self.draws, len(self.sums.grouping)
+        few = max(self._most // 4 if self._most else _BENT, _BENT_PER_GROUP * count)
+        checked = draws.thinned(_CHECKED)
+        is_quick = complete and len(sample) * math.prod(sums.shape) <= EXACT_UP_TO
+        is_large = len(sample) * max(count * len(sums.exprs), sums.staged.copies) > _MOST_WEIGHTS
+        if is_quick or is_large or len(sample) < 8 * few or len(draws) < 10 * _CHECKED:
+            return sums.by_group(sample, stands, draws)
+        groups, probed = sums.grouping.numbers(sample), draws.centred(6)
+        _, amounts, departures = sums.roughly(sample, probed, len(probed) - 1)
+        sizes = stands * departures**2 / (amounts + 0.1 * amounts.mean() + 1e-300)
+        sizes /= np.bincount(groups, sizes)[groups] + 1e-300
+        chances = chances_of(sizes + 0.3 / np.bincount(groups)[groups], few, self._seed + 1)
+        kept, others = np.flatnonzero(chances), stands.copy()
+        others[kept] -= (own := stands[kept] / chances[kept])
+        with suppress(NotImplementedError), np.errstate(all="ignore"):
+            totals = sums.tangents(sample, others, draws)
+            places = np.searchsorted(draws.numbers, checked.numbers)
+            missed = sums.by_group(sample, others, checked) - totals[:, :, places]
+            totals += sums.by_group(sample.take(kept), own, draws) + missed.mean(2, keepdims=True)
+            # Scenarios are compared, so their differences must hold too.
+            errors, spreads = (np.r_[x, x[1:] - x[0]].std(axis=2) for x in (missed, totals))
+            if (errors <= _MISSED * spreads + 1e-12 * np.abs(totals).max()).all():
+                return totals
+        return sums.by_group(sample, stands, draws)
 
     @property
     def _levels(self) -> int:

@@ -7,6 +7,8 @@ each scenario. Only the sum and the exponential are left to be computed for each
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from suffice.analysis.estimates.counterfactuals import Scenario, applied, as_batch, within
 from suffice.analysis.evaluating.draws import Draws
 from suffice.analysis.evaluating.evaluation import Evaluation, RowValues
@@ -16,9 +18,11 @@ from suffice.collapsing.keys import is_op, keys_in
 from suffice.compile.fusing import Evaluator, evaluator
 from suffice.expr import functions as f
 from suffice.expr.arrays import Array, Bindings
-from suffice.expr.nodes import ROWS, Call, Data, Expr, Param, columns_of, walk
+from suffice.expr.derivatives import differentiable, gradient
+from suffice.expr.nodes import ROWS, Call, Data, Expr, Param, Sum, columns_of, walk
 from suffice.expr.products import addends
 from suffice.expr.rewrites import transform
+from suffice.threads import in_parallel
 
 _OBSERVED, _SET = 1, 2  # Bits, for the columns that a part reads.
 _BOTH = _OBSERVED | _SET
@@ -95,6 +99,32 @@ class Staged:
             len(self.scenarios),
         )
 
+    def tangents(self, rows: StagedRows, draws: Draws, weights: Sequence[Array]) -> Array:
+        """How each expression's sums depart from their means, to first order in the parameters.
+
+        Its weights are sums × rows, and the result is scenarios × expressions × draws × sums.
+        """
+        stages, still = self.at(rows, draws), self.at(rows, draws.centred())
+        bindings, count = Bindings({None: 1, ROWS: rows.observed.size}), len(weights[0])
+        weight = Data("the weight", ROWS, "real")
+        totals = differentiable([Sum(f.times(weight, x), ROWS) for x in self._outer])
+        slopes = [gradient(total, stages.slots) for total in totals]
+        first, last = len(self.observed), len(self.observed) + len(self._moved)
+
+        def of(scenario: tuple[int, dict[Expr, Array]]) -> list[Array]:
+            (k, known), found = scenario, []
+            for own, values in zip(slopes, weights, strict=True):
+                pulls = bindings.evaluate_all(own, known | {weight: values})
+                found.append(stages.observed.tangent(pulls[:first], count))
+                for pull, moved in zip(pulls[first:last], stages.moved, strict=True):
+                    found[-1] += np.outer(moved[:, k] - moved[:, k].mean(), pull)
+                if stages.mixed:
+                    found[-1] += stages.mixed[k].tangent(pulls[last:], count)
+            return found
+
+        scenarios = enumerate(still.parts(slice(None)))
+        return np.array([of(next(scenarios)), *in_parallel(of, scenarios)])  # The first sets up.
+
 
 @dataclass(frozen=True, slots=True)
 class Stages:
@@ -105,11 +135,15 @@ class Stages:
     outer: Evaluator
     count: int
 
-    def __call__(self, span: slice) -> Iterator[list[Array]]:
-        """For each scenario and expression: draws × rows, where either may have a length of 1."""
+    def parts(self, span: slice) -> Iterator[dict[Expr, Array]]:
+        """For each scenario, the value of each slot."""
         observed = self.observed.narrow(span)
         for k in range(self.count):
             moved = [values[span, k : k + 1] for values in self.moved]
             parts = [*observed, *moved, *(self.mixed[k](span) if self.mixed else ())]
-            values = self.outer(dict(zip(self.slots, parts, strict=True)))
+            yield dict(zip(self.slots, parts, strict=True))
+
+    def __call__(self, span: slice) -> Iterator[list[Array]]:
+        """For each scenario and expression: draws × rows, where either may have a length of 1."""
+        for values in map(self.outer, self.parts(span)):
             yield [value.reshape(-1, value.shape[-1]) for value in values]

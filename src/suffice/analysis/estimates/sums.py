@@ -180,3 +180,13 @@ class Sums:
                 matrix.eliminate_zeros()
             list(in_parallel(partial(add, stages, matrices), stages.observed.spans()))
         return values
+
+    def tangents(self, batch: Batch, factors: Array, draws: Draws) -> Array:
+        """How `by_group` departs from its mean, to first order. No row is taken through a draw."""
+        count, rows = len(self.grouping), self.staged.rows(batch)
+        members = np.equal.outer(range(count), self.grouping.numbers(batch)) * factors
+        found = self.staged.tangents(rows, draws, [members * own for own in self._totals(batch)])
+        values = np.zeros((*self.shape, len(draws), count))
+        for (k, _, _), own in zip(self._terms, found.swapaxes(0, 1), strict=True):
+            values[:, k] += own
+        return values

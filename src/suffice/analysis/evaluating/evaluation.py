@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 
 import numpy as np
 import pyarrow as pa
@@ -15,8 +15,22 @@ from suffice.collapsing.keys import is_op
 from suffice.compile.fusing import evaluator
 from suffice.compile.series import summed_natively
 from suffice.errors import ModelError
+from suffice.expr import functions as f
 from suffice.expr.arrays import Array, Bindings
-from suffice.expr.nodes import ROWS, Call, Expr, Gather, Param, Stack, params_of, walk
+from suffice.expr.derivatives import differentiable, gradient
+from suffice.expr.nodes import (
+    ROWS,
+    ZERO,
+    Call,
+    Data,
+    Expr,
+    Gather,
+    Param,
+    Stack,
+    Sum,
+    params_of,
+    walk,
+)
 from suffice.expr.products import as_dot, set_apart
 from suffice.expr.rewrites import transform
 from suffice.families.distribution import Distribution, Values
@@ -219,15 +233,44 @@ class Evaluation:
         step = max(_IN_CACHE // size, min(terms // 4, 8 * _IN_CACHE // size), 1)
         return [slice(start, start + step) for start in range(0, len(self.draws), step)]
 
-    def compact(self, span: slice) -> list[Array]:
-        """For each expression, draws × patterns."""
+    def _inputs(self, span: slice) -> dict[Expr, Array]:
         draws = self.draws
         known: dict[Expr, Array] = {node: draws.whole(node, span) for node in self._params}
         known |= {node: values[span] for node, values in self._stacks.items()}
         for node, (source, positions) in self._gathers.items():
             gather = partial(along_series, draws) if source in self._series else draws.gather
             known[node] = gather(source, positions, span)
-        values, count = self._evaluate(known), len(draws.numbers[span])
+        return known
+
+    @cached_property
+    def _tangent(self) -> tuple[list[Expr], list[Expr], dict[Expr, Array], Array]:
+        """The weights, the slopes in the inputs, their means, and their gaps side by side."""
+        plate, inputs = self._every.plate, self._inputs(slice(None))
+        weights, total = list[Expr](), ZERO
+        for k, root in enumerate(differentiable(self._roots)):
+            weights.append(Data(f"weight #{k}", plate, "real"))
+            if root.plate not in (None, plate):
+                root = Gather(root, self._positions(self.patterns(k), plate))
+            total += Sum(f.times(weights[-1], root), plate)
+        means = {node: values.mean(axis=0) for node, values in inputs.items()}
+        gaps = [np.zeros((len(self.draws), 0)), *(inputs[node] - means[node] for node in inputs)]
+        return weights, gradient(total, list(inputs)), means, np.hstack(gaps)
+
+    def tangent(self, weights: Sequence[Array], count: int) -> Array:
+        """How Σ weight × expression departs from its mean, to first order: draws × count.
+
+        Each expression has weights, which are count × rows.
+        """
+        nodes, slopes, means, gaps = self._tangent
+        found = self._bindings.evaluate_all(slopes, means | dict(zip(nodes, weights, strict=True)))
+        each = (
+            np.broadcast_to(x, (count, len(y))) for x, y in zip(found, means.values(), strict=True)
+        )
+        return np.asarray(gaps @ np.hstack([np.zeros((count, 0)), *each]).T)
+
+    def compact(self, span: slice) -> list[Array]:
+        """For each expression, draws × patterns."""
+        values, count = self._evaluate(self._inputs(span)), len(self.draws.numbers[span])
         return [np.broadcast_to(value, (count, value.shape[-1])) for value in values]
 
     def narrow(self, span: slice) -> list[Array]:
