@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import special, stats
-from support import assert_converged
+from support import assert_converged, assert_matches, program
 
 import suffice as sf
 from suffice.groups import choice
@@ -104,3 +104,24 @@ def test_it_agrees_with_nuts(case, monkeypatch):
     assert (abs(ours.quantile(shares) - quartiles) / (high - low)).max().max() < 0.15
     correlations = [x.corrwith(x["1|g_sigma"], method="spearman") for x in (ours, theirs)]
     assert abs(correlations[0] - correlations[1]).max() < 0.12
+
+
+def test_the_priors_alone_take_nothing_from_the_rows():
+    options = {"family": "bernoulli", "prior_only": True, "priors": {"b": "normal(0, 1)"}}
+    fit = sf.fit(f"yes ~ {FIXED} + (1 | g)", table(levels=500, rows=12), seed=1, **options)
+    assert_matches(fit, {"x": (0, 1), "kind[1]": (0, 1)})
+
+
+@pytest.mark.slow
+def test_a_program_that_scales_standard_effects(monkeypatch):
+    text = program(
+        "sample a : J <- Normal(loc=0.0, scale=2.0)", "sample s <- HalfNormal(scale=2.0)",
+        "sample u : K <- Normal(loc=0.0, scale=1.0)", "let rate = exp(a[kind] + s * u[g])",
+        "observe events : Row <- Poisson(rate=rate)", objects="object K : FinSet 410\nobject J : FinSet 14",
+    )  # fmt: skip
+    model, rows = sf.program(text), table().astype({"kind": int})
+    monkeypatch.delattr(choice, "sample_integrated")
+    expected = sf.fit(model, rows, "nuts", strategy="exact", draws=2500, seed=2).summary()
+    labels = ["a[0]", "a[9]", "s", "u[0]", "u[409]"]
+    fit = sf.fit(model, rows, "integrated", draws=2000, seed=1)
+    assert_matches(fit, {label: expected.loc[label, ["mean", "sd"]] for label in labels})

@@ -125,7 +125,7 @@ def _run(
     method, draws = settings.method, settings.chains * settings.draws
     if all(grouping.tied for grouping in groupings_of(posterior)):
         raise NotApplicable("the model has no group effects")
-    if method != "blocked":
+    if method != "blocked" and not layout.model.prior_only:
         with suppress(NotApplicable):
             return _beside_many(layout, posterior, settings, clock)
     posterior = bind(layout)

@@ -24,7 +24,6 @@ from suffice.expr.nodes import (
     Scatter,
     Sum,
     const,
-    params_of,
     walk,
 )
 from suffice.expr.rewrites import substitute, transform
@@ -37,6 +36,7 @@ from suffice.surrogate.parts import derivatives
 from suffice.surrogate.predictors import Predictors
 
 LEVEL = Data("the level", ROWS, "integer")
+_NOT_ADDED = "a predictor does not simply add the effects"
 
 
 class Separated:
@@ -52,7 +52,8 @@ class Separated:
             raise NotApplicable("the levels do not share one normal prior")
         own = {node for node, plate in posterior.owners.items() if plate == grouping.plate}
         self.predictors = predictors = Predictors(layout, posterior.natural, own, varying)
-        if any(is_op(node, "kink") for node in walk([predictors.density])):
+        kinks = [f.absolute(predictors.residual)] if predictors.residual else []
+        if any(is_op(node, "kink") or node in kinks for node in walk([predictors.density])):
             raise NotApplicable("the density has a kink")
         self.slots = predictors.nodes[: -len(varying)]
         self.scales = [Param(f"scale #{k}", None) for k in range(len(varying))]
@@ -69,27 +70,34 @@ class Separated:
         """Each cell's level, and what its effects add to each slot."""
         nodes, plate, bindings = self.grouping.nodes, self.grouping.plate, posterior.bindings.copy()
         ones, levels = np.ones(bindings.sizes[plate]), np.full(self.size, -1)
+        # A scale that multiplies standard effects cancels, as a few random values of it show.
+        rng = np.random.default_rng(0)
+        others = {x: at + rng.normal(size=(3, len(at))) for x, at in posterior.start().items()}
         loadings: dict[tuple[Expr, Expr], Array] = {}
         for slot, block, vector in self.predictors.apart:
             vector = substitute(vector, posterior.natural)
-            if not set(params_of(vector)) <= set(nodes) or degree(vector, nodes) != 1:
-                raise NotApplicable("a predictor does not simply add the effects")
+            if degree(vector, nodes) != 1:
+                raise NotApplicable(_NOT_ADDED)
             table = indexed(vector, np.arange(block.levels), [self.grouping], bindings)
             own = np.append(bindings.arrays[table.levels[plate]], -1).astype(int).take(block.index)
             if ((own != levels) & (np.minimum(own, levels) >= 0)).any():
                 raise NotApplicable(ENTANGLED)
             levels = np.maximum(levels, own)
-            if bindings.evaluate(table.value, dict.fromkeys(nodes, 0 * ones)).any():
-                raise NotApplicable("the effects have a mean")
+            if bindings.evaluate(table.value, others | dict.fromkeys(nodes, 0 * ones)).any():
+                raise NotApplicable(_NOT_ADDED)
             for node, effect in zip(nodes, self.effects, strict=True):
-                unit = bindings.evaluate(table.value, {x: ones * (x is node) for x in nodes})
+                found = bindings.evaluate(
+                    table.value, others | {x: ones * (x is node) for x in nodes}
+                )
+                if not np.allclose(found, unit := np.atleast_2d(found)[0], rtol=1e-12, atol=0):
+                    raise NotApplicable(_NOT_ADDED)
                 if unit.any():
                     loading = block.weighted(np.append(unit, 0).take(block.index))
                     loadings[slot, effect] = loadings.get((slot, effect), 0) + loading
         added: dict[Expr, Expr] = {}
         for k, ((key, term), loading) in enumerate(loadings.items()):
             times: Expr = ONE
-            if (loading != 1).any():
+            if np.abs(loading - 1).max() > 1e-12:
                 self.loadings[times := Data(f"loading #{k}", ROWS, "real")] = loading
             added[key] = added.get(key, 0) + times * term
         return levels.clip(min=0), added
