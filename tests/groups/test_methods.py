@@ -262,3 +262,13 @@ def test_the_pilot_of_alternating_arms_holds_both(monkeypatch):
     table["y"] = rng.poisson(np.exp(rng.normal(0, 0.5, 7_000)[user]))
     sf.fit("y ~ arm + x + (1 | user)", table, "integrated", family="poisson", seed=1)
     assert len(pilots[1]) == 100 and 0.3 < np.mean(pilots[1] % 2) < 0.7
+
+
+@pytest.mark.slow
+def test_a_median_beside_thin_levels_is_widened_as_theory_says():
+    """With normal errors, a median's sd is √(π / 2) times that of its asymmetric Laplace."""
+    rng, rows = np.random.default_rng(6), table(levels=300, rows=10)
+    rows["y"] = rng.normal(rows.x + rng.normal(size=300)[rows.g])
+    fit = sf.fit("y ~ x + c + (1 | g)", rows, family="asym_laplace", quantile=0.5, seed=1)
+    widening = dict(zip(fit.run.labels, fit.run.widening, strict=True))
+    assert abs(widening["x"] / np.sqrt(np.pi / 2) - 1) < 0.15 and 0.9 < widening["c"] < 1.25

@@ -6,10 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from suffice.collapsing.keys import is_op
 from suffice.collapsing.layout import Layout
 from suffice.collapsing.row_model import NotApplicable
 from suffice.errors import ModelError, counted
-from suffice.expr.nodes import params_of
+from suffice.expr.nodes import params_of, walk
 from suffice.groups.anchors import WIDE
 from suffice.groups.blocked import WARMUP, sample_in_blocks, seconds_for_a_sweep
 from suffice.groups.groupings import Grouping, groupings_of, with_tied_shared
@@ -129,6 +130,9 @@ def _run(
         with suppress(NotApplicable):
             return _beside_many(layout, posterior, settings, clock)
     posterior = bind(layout)
+    is_small = method == "auto" and len(layout.cells) < _FEW_CELLS
+    if is_small and any(is_op(node, "kink") for node in walk([posterior.log_likelihood])):
+        raise NotApplicable("a density with a kink suits neither quadrature nor blocks")
     if method != "blocked":
         budget = _LONGER * _seconds_in_blocks(layout, posterior, settings)
         budget = budget if method == "auto" else math.inf
@@ -143,7 +147,7 @@ def _run(
             if method != "auto":
                 raise
     tied = sum(posterior.bindings.sizes[g.plate] for g in groupings_of(posterior) if g.tied)
-    if method == "auto" and tied > _MOST_TIED and len(layout.cells) < _FEW_CELLS:
+    if is_small and tied > _MOST_TIED:
         raise NotApplicable("blocks would mix slowly beside so many effects that are tied")
     kept = posterior = with_tied_shared(posterior)
     largest = groupings_of(posterior)[0]

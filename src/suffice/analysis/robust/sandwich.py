@@ -126,7 +126,11 @@ class Sandwich:
         found = [_measure(space, summing, cluster, point) for point in points]
         self._centre = centre
         # Directions that depended on a draw of the effects would be correlated with its scores.
-        self.at = _expansion(space, summing, centre, False) if space.effects else found[0].at
+        self.at, kinked = found[0].at, space.scores.kinked
+        if space.effects:
+            self.at = at = _expansion(space, summing, centre, kinked)
+            if kinked:  # No row shows a curvature, but the model expects its squared score.
+                self.at = replace(at, sums=replace(at.sums, curvature=at.sums.squares))
         self.clusters = [own for own, _ in found[0].clustered[: len(cluster)]]
         counts = np.min([own.counts for own in self.clusters] or [self.at.sums.counts], axis=0)
         self.directions = directions(self.at, measurable(self.at, counts, self._held))
