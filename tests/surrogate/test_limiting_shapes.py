@@ -1,11 +1,14 @@
-"""Data with no overdispersion leave a shape free to run to infinity."""
+"""Shapes that are hard to expand in: free to run to infinity, or tangled with the mean."""
 
 import numpy as np
 import pytest
 from scipy import special, stats
-from support import assert_converged, grid_moments
+from support import assert_converged, assert_matches, grid_moments
 
 import suffice as sf
+from suffice.fitting.outlook import Outlook
+from suffice.surrogate.search import Search
+from suffice.surrogate.strata import ByStrata
 
 SIZE = 30_000
 X = np.random.default_rng(0).normal(size=SIZE)
@@ -41,3 +44,20 @@ def test_each_such_family_keeps_its_surrogate(family, response):
     slope = fit.summary().loc["x"]
     assert_converged(fit)
     assert fit.certificate and abs(slope["mean"] - 0.3) < 4 * slope["sd"]
+
+
+def test_strata_reach_the_mode_by_damped_steps_alone(monkeypatch):
+    follow, kinds = Search._follow, []
+
+    def wary(search, expansion, _):
+        kinds.append(type(expansion))
+        return follow(search, expansion, len(kinds) < 3)
+
+    rng = np.random.default_rng(3)
+    rows = {"x": X, "y": 0.3 * X + 2 * rng.standard_t(4, SIZE)}
+    expected = sf.fit("y ~ x", rows, family="student", strategy="exact", seed=2).summary()
+    monkeypatch.setattr(Outlook, "strata_are_cheap", lambda _: True)
+    monkeypatch.setattr(Search, "_follow", wary)
+    fit = sf.fit("y ~ x", rows, family="student", seed=1)
+    assert fit.certificate and set(kinds) == {ByStrata}
+    assert_matches(fit, dict(expected[["mean", "sd"]].iterrows()))

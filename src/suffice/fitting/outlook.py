@@ -127,7 +127,7 @@ class Outlook:
         if rows * (count + len(keys) + 4) > _MOST_HELD and strata < rows / 100:
             return True
         slots = sum(bool(own.base.plate or own.slopes) for own in row_model(model).predictors)
-        strata_cost = costs.by_strata(rows, strata, count + max(slots - 1, 0))
+        strata_cost = costs.by_strata(rows, strata, count + max(slots - 1, 0), width)
         return strata_cost < costs.keyless(rows, width, count)
 
     def strategy_to_hold(self) -> Strategy:

@@ -4,9 +4,9 @@ Each pass streams the table, or is a query, so this suits any number of rows and
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -37,7 +37,8 @@ class ByStrata(Expansion):
     frame: Frame
     rows: Rows
     weights: Array
-    hessian: Mapping[Pair, Array] = field(default_factory=dict)  # At the point.
+    gradient: Mapping[Coordinate, Array] = field(default_factory=dict)  # At the point, as is:
+    hessian: Mapping[Pair, Array] = field(default_factory=dict)
     # What the rows leave unexplained of the gradient and of the Hessian.
     linear: Mapping[Coordinate, Array] = field(default_factory=dict)
     quadratic: Mapping[Pair, Array] = field(default_factory=dict)
@@ -67,6 +68,18 @@ class ByStrata(Expansion):
 
         (density,) = transform(self.frame.opened([self.frame.density]), placed)
         return Sum(bindings.data(self.weights, plate) * density, plate)
+
+    @property
+    def can_be_damped(self) -> bool:
+        return len(self.frame.predictors) > 1 and not self.is_damped
+
+    def damped(self) -> Self:
+        """A quadratic alone, with no term across coordinates, so that it falls every way."""
+        quadratic = {(a, b): -np.abs(h) * (a is b) for (a, b), h in self.hessian.items()}
+        return replace(
+            self, weights=0 * self.weights, constant=self.exact, linear=self.gradient,
+            quadratic=quadratic, is_damped=True,
+        )  # fmt: skip
 
     def rule(self) -> str:
         keys = f"{listing(self.layout.cells.keys)} and " if self.layout.cells.keys else ""
@@ -194,6 +207,7 @@ def expand(
         layout=frame.layout, coordinates=_coordinates(frame), counts=counts, point=point,
         frame=frame, rows=rows, weights=weights,
         exact=float(value) if sound else -np.inf,
+        gradient={c: exact[c,] for c in frame.coordinates},
         hessian={pair: exact[pair] for pair in frame.second},
         constant=float(value - weights @ density),
         linear={c: rest[c,] for c in frame.coordinates},

@@ -82,7 +82,12 @@ class _Search:
         self.density = posterior.log_density
         density = without_constants(self.density)
         self.curvature = Curvature(density, params, self.bindings)
-        self.derivatives = Chained(posterior, params) if posterior.outer else self.curvature
+        self.derivatives: Chained | Curvature
+        if posterior.outer:
+            self.derivatives = Chained(posterior, params)
+        else:
+            (joined,), vectors = with_vectors([density], params, own := self.bindings.copy())
+            self.derivatives = Curvature(joined, vectors, own)
         self.objective = density + f.add_all(
             Sum(f.add_all(-0.5 * w * w for w in triangles.solve(e.factor, e.nodes)), e.plate)
             for e in effects

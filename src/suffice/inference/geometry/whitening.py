@@ -174,7 +174,7 @@ def flat_geometry(posterior: Posterior, rng: Generator) -> Geometry:
     local = posterior.unimodal and posterior.outer  # A surrogate that holds only near its point.
     steps = _STEPS if not local else _LOCAL_STEPS if len(start) <= mode.MANY else _DEAR_STEPS
     modes = [mode.newton(kernel, begin, guess, steps, known)]
-    if not local and not (posterior.unimodal and modes[0].found):
+    if not (posterior.unimodal and (local or posterior.resumed or modes[0].found)):
         starts = int(np.clip(_SEARCHED // (kernel.reads * len(start)), *_STARTS))
         modes, geometry.rivals = mode.search(kernel, modes[0], begin, scale, rng, starts, known)
     if not modes[0].found:
