@@ -234,8 +234,9 @@ class HeldCells:
         if isinstance(expansion, Gaussian) or not self._wide:
             return expansion
         centre = mode[self.node]
-        steps, own = probes[self.node][:_PAIRS] - centre, self.predictors.positive
-        steps[:, own] = steps[:, own].clip(-_INSIDE * centre[own], _INSIDE * centre[own])
+        steps = probes[self.node][:_PAIRS] - centre
+        for k in self.predictors.positive:
+            steps[:, k] = steps[:, k].clip(-_INSIDE * centre[k], _INSIDE * centre[k])
         values, slopes, remainders = self._probe(centre, steps)
         points: Point = {self.node: centre + np.r_[steps, -steps]}
         tried: list[tuple[float, Keyless]] = []
