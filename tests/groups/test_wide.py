@@ -9,6 +9,7 @@ from support import assert_converged, assert_matches, program
 import suffice as sf
 from suffice.groups import choice
 from suffice.groups.groupings import groupings_of
+from suffice.groups.wide import scales
 from suffice.groups.wide.separation import Separated
 from suffice.groups.wide.surrogate import IntegratedCells
 from suffice.inference.binding import bind
@@ -125,3 +126,13 @@ def test_a_program_that_scales_standard_effects(monkeypatch):
     labels = ["a[0]", "a[9]", "s", "u[0]", "u[409]"]
     fit = sf.fit(model, rows, "integrated", draws=2000, seed=1)
     assert_matches(fit, {label: expected.loc[label, ["mean", "sd"]] for label in labels})
+
+
+def test_an_sd_whose_draws_near_the_wall_takes_another_way(monkeypatch):
+    def another(*_):
+        raise InterruptedError
+
+    monkeypatch.setattr(scales, "_REACH", 0.2)
+    monkeypatch.setattr(choice, "sample_integrated", another)
+    with pytest.raises(InterruptedError):
+        sf.fit(f"yes ~ {FIXED} + (1 | g)", table(), "integrated", family="bernoulli", seed=1)

@@ -150,8 +150,9 @@ class _Driver:
         """Beside many coefficients, a grouping is sooner integrated out of the rows themselves."""
         if self.outlook.moments_suit_levels():
             layout = (collapsed := self.collapse("exact")).layout
-            *sizes, _ = sorted(layout.bindings.sizes[p.node.plate] for p in layout.model.parameters)
-            quick = len(layout.cells) * sum(sizes) < costs.ROW_IN_CELLS * layout.cells.rows
+            fixed = (block.plate for block in layout.model.blocks if not block.grouped)
+            width = sum(layout.levels.size(plate) if plate else 1 for plate in fixed)
+            quick = len(layout.cells) * width < costs.ROW_IN_CELLS * layout.cells.rows
             if quick or not self.outlook.can_hold_rows:
                 return collapsed
         return self.collapse(self.outlook.strategy_to_hold())

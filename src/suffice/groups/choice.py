@@ -4,28 +4,27 @@ import math
 from contextlib import suppress
 from dataclasses import replace
 
-import numpy as np
-
 from suffice.collapsing.keys import is_op
 from suffice.collapsing.layout import Layout
 from suffice.collapsing.row_model import NotApplicable
-from suffice.errors import ModelError, counted
+from suffice.errors import ModelError
 from suffice.expr.nodes import params_of, walk
 from suffice.groups.anchors import WIDE
 from suffice.groups.blocked import WARMUP, sample_in_blocks, seconds_for_a_sweep
 from suffice.groups.groupings import Grouping, groupings_of, with_tied_shared
-from suffice.groups.integrated import RESAMPLED, sample_integrated
+from suffice.groups.integrated import sample_integrated
 from suffice.groups.nest import Nest
 from suffice.groups.on_demand import OnDemand, with_levels_held
+from suffice.groups.wide.sampling import sample_beside, seconds_beside
 from suffice.groups.wide.separation import Separated
-from suffice.groups.wide.surrogate import IntegratedCells
 from suffice.inference.binding import bind
+from suffice.inference.geometry.whitening import NoMode
 from suffice.inference.posterior import Posterior
 from suffice.inference.run import Run
 from suffice.inference.settings import Settings
 from suffice.inference.stages import Stages
 from suffice.surrogate.certificate import Certificate
-from suffice.surrogate.ladder import climb
+from suffice.surrogate.checking import Verdict
 
 _FEW_LEVELS = 100
 _LONGER = 3  # Chains in blocks may have to run on.
@@ -85,14 +84,9 @@ def _seconds_in_blocks(layout: Layout, posterior: Posterior, settings: Settings)
     return sweep * settings.chains * (settings.draws + WARMUP) + 2e-7 * shared * cells
 
 
-def _seconds_beside(cells: int, levels: int, width: int) -> float:
-    """A few expansions, each with a cross-product of the levels, and a dense sampler."""
-    return 1 + 5e-6 * cells + width**2 * (4e-6 + 6e-10 * levels + 3e-9 * width)
-
-
 def _beside_many(
     layout: Layout, posterior: Posterior, settings: Settings, clock: Stages
-) -> tuple[Run, Certificate | None]:
+) -> tuple[Run, Verdict | None]:
     """Integrate the largest grouping out, with any others among the coefficients."""
     grouping, sizes = groupings_of(posterior)[0], posterior.bindings.sizes
     kept = _without(posterior, [grouping])
@@ -100,34 +94,23 @@ def _beside_many(
     if width < WIDE or levels < _FEW_LEVELS:
         raise NotApplicable("differences of gradients are as quick")
     budget = _seconds_in_blocks(layout, posterior, settings)
-    if settings.method == "auto" and _seconds_beside(len(layout.cells), levels, width) > budget:
+    if settings.method == "auto" and seconds_beside(len(layout.cells), levels, width) > budget:
         raise NotApplicable("blocks are quicker")
     if settings.method == "laplace":
         raise NotApplicable("its Gaussian is judged against the integral, not a surrogate")
     clock.begin("integrate")
-    method = IntegratedCells(Separated(layout, posterior, grouping))
-    with np.errstate(all="ignore"):
-        found = climb(method, kept, settings, clock, local=True)
-    run, verdict = found.sampled.labelled(), found.verdict
-    lead = f"{counted(levels, 'level')} integrated out on {method.nodes} nodes."
-    run = replace(
-        run,
-        settings=replace(settings, method="integrated") if settings.has_chains else settings,
-        description=f"{lead} {run.description}{'' if verdict.passed else RESAMPLED}",
-    )
-    passes = len(layout.cells.passes) + 1
-    return run, Certificate(verdict.error, verdict.draws, passes) if verdict.passed else None
+    return sample_beside(kept, Separated(layout, posterior, grouping), settings, clock)
 
 
 def _run(
     layout: Layout, posterior: Posterior, settings: Settings, clock: Stages
-) -> tuple[Run, Certificate | None]:
+) -> tuple[Run, Verdict | None]:
     """`posterior` has no likelihood yet."""
     method, draws = settings.method, settings.chains * settings.draws
     if all(grouping.tied for grouping in groupings_of(posterior)):
         raise NotApplicable("the model has no group effects")
     if method != "blocked" and not layout.model.prior_only:
-        with suppress(NotApplicable):
+        with suppress(NotApplicable, NoMode):
             return _beside_many(layout, posterior, settings, clock)
     posterior = bind(layout)
     is_small = method == "auto" and len(layout.cells) < _FEW_CELLS
@@ -140,9 +123,7 @@ def _run(
             kept, nest = _nest(posterior, every=method == "laplace")
             if _seconds_to_integrate(layout, nest) < budget:
                 clock.begin("integrate")
-                run, verdict = sample_integrated(kept, nest, settings, budget, clock)
-                passes = len(layout.cells.passes) + 1
-                return run, Certificate(verdict.error, verdict.draws, passes) if verdict else None
+                return sample_integrated(kept, nest, settings, budget, clock)
         except NotApplicable:
             if method != "auto":
                 raise
@@ -164,7 +145,7 @@ def run_with_groups(
 ) -> tuple[Run, Certificate | None]:
     """Under method="auto" it raises NotApplicable, where NUTS must take over."""
     try:
-        run, certificate = _run(layout, posterior, settings, clock)
+        run, verdict = _run(layout, posterior, settings, clock)
     except NotApplicable as error:
         if settings.method == "auto":
             raise
@@ -182,4 +163,5 @@ def run_with_groups(
     draws = run.values.shape[0] * run.values.shape[1]
     if 0 < count * draws <= _MOST_HELD and len(layout.cells) * draws <= _MOST_DRAWN:
         run = with_levels_held(run, OnDemand(layout, run))
-    return run, certificate
+    passes = len(layout.cells.passes) + 1
+    return run, Certificate(verdict.error, verdict.draws, passes) if verdict else None

@@ -222,9 +222,12 @@ def sample_integrated(
     how = "exactly" if marginal.exact else f"on {marginal.nodes} nodes"
     alike = f", as {counted(len(levels), 'pattern')}" if len(levels) < nest.size else ""
     count = sum(nest.bindings.sizes[grouping.plate] for grouping in nest.groupings)
-    lead = f"{counted(count, 'level')} integrated out {how}{alike}."
+    return described(run, settings, count, how + alike, more), verdict
+
+
+def described(run: Run, settings: Settings, levels: int, how: str, more: str) -> Run:
     return replace(
         run,
         settings=replace(settings, method="integrated") if settings.has_chains else settings,
-        description=f"{lead} {run.description}{more}",
-    ), verdict
+        description=f"{counted(levels, 'level')} integrated out {how}. {run.description}{more}",
+    )

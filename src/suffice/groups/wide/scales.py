@@ -34,6 +34,11 @@ class Scales:
         self._walls, self._point = sds + _REACH * self._spreads, x[-len(whole.scales) :]
         self._quadratic = self._sums(self._point)
 
+    def has_room_for(self, points: Array) -> bool:
+        """Whether they stay clear of the walls, which would otherwise hide a tail."""
+        sds = np.linalg.norm(self._whole.factor_at(points), axis=-1)
+        return bool((sds < self._walls - 0.1 * self._spreads).all())
+
     def _integral(self, scales: Sequence[Expr], bindings: Bindings) -> Expr:
         data, factor = bindings.data, self._whole.grouping_by(scales).factor
         plate = bindings.plate("sampled levels", size := self._pull.shape[-1])

@@ -42,12 +42,12 @@ _NOT_ADDED = "a predictor does not simply add the effects"
 class Separated:
     """`density` is a cell's, by the slots and by the `effects` of its level.
 
-    The entries of the grouping's factor are the `scales`, and are the last of the coordinates.
+    The `scales` stand for the `entries` of the grouping's factor, which are the last coordinates.
     """
 
     def __init__(self, layout: Layout, posterior: Posterior, grouping: Grouping) -> None:
         entries = [x for row in grouping.factor for x in row]
-        varying = list(dict.fromkeys(x for x in entries if x.varies))
+        self.entries = varying = list(dict.fromkeys(x for x in entries if x.varies))
         if grouping.excess.varies or not varying or any(x.plate for x in entries):
             raise NotApplicable("the levels do not share one normal prior")
         own = {node for node, plate in posterior.owners.items() if plate == grouping.plate}
@@ -107,10 +107,12 @@ class Separated:
         return replace(self.grouping, factor=[transform(x, own.get) for x in self.grouping.factor])
 
     def factor_at(self, x: Array) -> Array:
-        factor = np.zeros((len(self.effects),) * 2)
-        known = dict(zip(self.scales, x[-len(self.scales) :, None], strict=True))
-        entries = Bindings().evaluate_all((x for row in self.grouping.factor for x in row), known)
-        factor[np.tril_indices_from(factor)] = np.concatenate(entries)
+        """At a point or at rows of them, which need only end in the scales."""
+        factor = np.zeros((*x.shape[:-1], size := len(self.effects), size))
+        known = dict(zip(self.scales, x.T[-len(self.scales) :, ..., None], strict=True))
+        for a, row in enumerate(self.grouping.factor):
+            for b, entry in enumerate(Bindings().evaluate_all(row, known)):
+                factor[..., a, b] = entry[..., 0]
         return factor
 
     @staticmethod

@@ -146,13 +146,16 @@ class IntegratedCells(HeldCells):
             if not far:
                 return self._integral(self.nodes).values(x)
             if last.exact == self._best:
-                proper = [self._whole.factor_at(own).diagonal().min() > 0 for own in x]
+                proper = self._whole.factor_at(x).diagonal(0, 1, 2).min(axis=1) > 0
                 return np.where(proper, self._integral(self.nodes).values(x), -np.inf)
         found = in_parallel(lambda run: run.integrals(x, self._rule(self.nodes)), self._runs)
         return np.asarray(sum(found))
 
     def gradients(self, points: Point, reason: str) -> Point:
         return {self.node: self._integral(self.nodes).with_gradients(points[self.node])[1]}
+
+    def has_room_for(self, scales: Array) -> bool:
+        return self._last is not None and self._last.scales.has_room_for(scales)
 
     def _choose_nodes(self, centre: Array, steps: Array) -> None:
         """The fewest that give what more do. If the search had too few, it must go on."""
