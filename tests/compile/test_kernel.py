@@ -29,6 +29,10 @@ if platform.machine() == "x86_64":
     PROCESSORS["sse2"] = jit.Processor(HOST.triple, "x86-64", "")
 
 
+def in_numpy(density, curvature, x):
+    return curvature.bindings.evaluate(density, curvature.values(x))[0]
+
+
 def natively(function, x, processor):
     """function(x), read off as the gradient of Σ w function(x) in w."""
     bindings = Bindings()
@@ -140,10 +144,12 @@ def test_any_expression_has_the_value_and_derivatives_of_numpy(data):
     x, step = centre + mixing @ z, 1e-6 * direction
     (value,), (gradient,) = kernel(z)
     expected, hessian = curvature(x)
-    assert value == pytest.approx(curvature.value(x), rel=1e-10, abs=1e-10)
+    assert value == pytest.approx(in_numpy(density, curvature, x), rel=1e-10, abs=1e-10)
     assert gradient == pytest.approx(expected @ mixing, rel=1e-9, abs=1e-9)
     assert expected @ step == pytest.approx(
-        (curvature.value(x + step) - curvature.value(x - step)) / 2, rel=1e-5, abs=1e-11
+        (in_numpy(density, curvature, x + step) - in_numpy(density, curvature, x - step)) / 2,
+        rel=1e-5,
+        abs=1e-11,
     )
     assert hessian @ step == pytest.approx(
         (curvature(x + step)[0] - curvature(x - step)[0]) / 2, rel=1e-4, abs=1e-10
@@ -197,7 +203,7 @@ def test_a_vector_of_points_gives_what_numpy_gives_at_each(data):
     kernel = Kernel(density, params[:2], params[2:], bindings, processor, use="many points")
     points = rng.normal(size=(data.draw(st.sampled_from([1, 16, 21])), kernel.dim))
     for x, value, gradient in zip(points, *kernel(points), strict=True):
-        assert value == pytest.approx(curvature.value(x), rel=1e-10, abs=1e-10)
+        assert value == pytest.approx(in_numpy(density, curvature, x), rel=1e-10, abs=1e-10)
         assert gradient == pytest.approx(curvature(x)[0], rel=1e-9, abs=1e-9)
 
 

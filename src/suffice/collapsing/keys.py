@@ -74,6 +74,11 @@ def _exact_in_floats(node: Call) -> bool:
     return node.op in ("eq", "lt", "le") and any(abs(value) < 2**53 for value in constants)
 
 
+def is_given(keys: Collection[Expr], expr: Expr) -> bool:
+    """Whether it is one of the keys, of any kind, or follows from them."""
+    return expr in keys or follows_from(keys, expr)
+
+
 def follows_from(keys: Collection[Expr], expr: Expr) -> bool:
     """Whether NumPy can compute this from the keys."""
     for node in walk([expr], lambda n: n in keys or is_op(n, "position")):

@@ -4,8 +4,9 @@ A value's last axis is its plate (of length 1 for a scalar). Any axes before it 
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -82,6 +83,11 @@ class Bindings:
         if plate is None or value.plate == plate:
             return value
         return Scatter(value, self.data(places, value.plate), plate)
+
+    def spans(self, params: Sequence[Param]) -> dict[Param, slice]:
+        """Where each lies, when they are laid end to end."""
+        ends = accumulate((self.sizes[param.plate] for param in params), initial=0)
+        return {param: slice(*pair) for param, pair in zip(params, pairwise(ends), strict=True)}
 
     def copy(self) -> "Bindings":
         return Bindings(dict(self.sizes), dict(self.arrays))

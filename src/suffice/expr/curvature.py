@@ -7,7 +7,6 @@ operations touch only the scales. Nothing is ever dense in the size of a plate.
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import partial
-from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -32,16 +31,13 @@ def _product(a: Array, b: Array) -> Array:
 
 
 class Curvature:
-    """The value, gradient and Hessian of a scalar, in the parameters laid end to end."""
+    """The gradient and Hessian of a scalar, in the parameters laid end to end."""
 
     def __init__(self, output: Expr, params: Sequence[Param], bindings: Bindings) -> None:
-        (self.output,) = differentiable([output])
         self.params, self.bindings = params, bindings
-        self._gradient = differentiable(gradient(self.output, params))
-        *starts, self.size = accumulate((bindings.sizes[p.plate] for p in params), initial=0)
-        self.spans = {
-            p: slice(s, s + bindings.sizes[p.plate]) for p, s in zip(params, starts, strict=True)
-        }
+        self._gradient = differentiable(gradient(differentiable([output])[0], params))
+        self.spans = bindings.spans(params)
+        self.size = sum(bindings.sizes[param.plate] for param in params)
         self._order = [n for n in walk(self._gradient, lambda n: not n.varies) if n.varies]
         self._small = (
             self.size * max((bindings.sizes[n.plate] for n in self._order), default=1) < _SMALL
@@ -58,9 +54,6 @@ class Curvature:
 
     def values(self, x: Array) -> dict[Param, Array]:
         return {param: x[span] for param, span in self.spans.items()}
-
-    def value(self, x: Array) -> float:
-        return float(self.bindings.evaluate(self.output, self.values(x))[0])
 
     def __call__(self, x: Array) -> tuple[Array, Matrix]:
         wanted = [*self._gradient, *(p for pairs in self._partials.values() for _, p in pairs)]

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from suffice.collapsing.cells import Cells
-from suffice.collapsing.keys import follows_from
+from suffice.collapsing.keys import is_given
 from suffice.collapsing.layout import key_values
 from suffice.collapsing.plan import Plan
 from suffice.collapsing.query import Query, numbers
@@ -32,9 +32,7 @@ def can_wait(plan: Plan, constant: FittedConstant) -> bool:
     keys, subject = plan.plain_keys, constant.subject
     # A key that is computed from the stand-in would change with the answer.
     unsettled = any(k.value is not subject and subject in walk([k.value]) for k in plan.keys)
-    return (
-        constant.keeps_keys and not unsettled and (subject in keys or follows_from(keys, subject))
-    )
+    return constant.keeps_keys and not unsettled and is_given(keys, subject)
 
 
 def _ranks(total: float, probabilities: Sequence[float]) -> tuple[Array, Array]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from suffice.collapsing.keys import follows_from, keys_in
+from suffice.collapsing.keys import is_given, keys_in
 from suffice.collapsing.layout import Layout
 from suffice.collapsing.plan import Moments
 from suffice.collapsing.sums import cell_totals, multiplied_out, product
@@ -40,7 +40,7 @@ class CellSums:
         }
 
     def _is_known(self, *exprs: Expr) -> bool:
-        return all(key in self._keys or follows_from(self._keys, key) for key in keys_in(*exprs))
+        return all(is_given(self._keys, key) for key in keys_in(*exprs))
 
     def _from_keys(self, summand: Summand) -> _Recipe | None:
         if not self._is_known(summand.expr):

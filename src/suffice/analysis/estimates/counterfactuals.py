@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from suffice.analysis.rows.batches import Batch, fewest, from_cells
 from suffice.analysis.rows.reading import Reader, unmet
-from suffice.collapsing.keys import follows_from, in_sql
+from suffice.collapsing.keys import in_sql, is_given
 from suffice.collapsing.query import Query
 from suffice.engines.opening import open_data
 from suffice.engines.tables import table_of
@@ -151,7 +151,7 @@ def as_batch(scenarios: Sequence[Scenario], keys: Sequence[Expr]) -> Batch:
         column: table_of({"value": values}).column("value").combine_chunks()
         for column, values in by_column.items()
     }
-    if rest := [key for key in fewest(keys) if key not in found and not follows_from(found, key)]:
+    if rest := [key for key in fewest(keys) if not is_given(found, key)]:
         engine = open_data({column.name: found[column] for column in by_column})
         table = engine.run(Query(tuple(rest), grouped=False))
         found |= {key: values.combine_chunks() for key, values in zip(rest, table, strict=False)}

@@ -9,7 +9,7 @@ import numpy as np
 from suffice.analysis.evaluating.evaluation import RowValues
 from suffice.analysis.robust import in_numpy
 from suffice.analysis.robust.scores import Coefficients, RowScores, Sums
-from suffice.collapsing.keys import follows_from, keys_in
+from suffice.collapsing.keys import follows_from, is_given, keys_in
 from suffice.collapsing.layout import Layout
 from suffice.collapsing.sums import Product, cell_totals, factors_of, joined, product
 from suffice.errors import listing
@@ -26,7 +26,7 @@ _MOST_LEAVES = 12  # Past this, multiplying out every pair takes longer than a p
 
 def _are_rows(scores: RowScores) -> bool:
     plain = scores.layout.plan.plain_keys
-    return all(key in plain or follows_from(plain, key) for key in keys_in(*scores.exprs))
+    return all(is_given(plain, key) for key in keys_in(*scores.exprs))
 
 
 class _Polynomials:

@@ -12,7 +12,7 @@ from suffice.analysis.robust.in_numpy import pooled_by_cluster
 from suffice.analysis.robust.jacobians import Sparse
 from suffice.analysis.robust.scores import ClusterSums, Coefficients, RowScores, Sums
 from suffice.collapsing.codes import canonical, combine, encode
-from suffice.collapsing.keys import follows_from, is_op, keys_in, spellable
+from suffice.collapsing.keys import follows_from, is_given, is_op, keys_in, spellable
 from suffice.collapsing.query import Lookup, Query, numbers
 from suffice.engines.engine import BATCH, Engine, changed
 from suffice.engines.stream import stream
@@ -44,7 +44,7 @@ class Strata:
         beyond_sql = [call for call in calls if not OPERATIONS[call.op].in_sql]
         self.keys = tuple(keys_in(*(leaf.index for leaf in scores.leaves), *beyond_sql))
         plain, self.size = layout.plan.plain_keys, 0
-        if all(key in plain or follows_from(plain, key) for key in self.keys):
+        if all(is_given(plain, key) for key in self.keys):
             values = list(map(layout.values.exact, self.keys))
             first, _ = combine(map(encode, values), len(layout.cells))
             self.size, self.values = len(first), [own.take(first) for own in values]

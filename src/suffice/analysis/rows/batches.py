@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from suffice.collapsing.keyed import Keyed
-from suffice.collapsing.keys import follows_from
+from suffice.collapsing.keys import follows_from, is_given
 from suffice.collapsing.layout import Layout
 from suffice.collapsing.query import Query, numbers
 from suffice.collapsing.sums import cell_totals, factors_of, product
@@ -104,7 +104,7 @@ def distinct(
 def from_cells(layout: Layout, keys: Sequence[Expr], summands: Sequence[Expr]) -> Batch | None:
     """`distinct` without a scan, if the cells hold it all. The sums include the model's weights."""
     plain = layout.plan.plain_keys
-    if not all(key in plain or follows_from(plain, key) for key in keys):
+    if not all(is_given(plain, key) for key in keys):
         return None
     sums = {}
     for summand in summands:

@@ -16,7 +16,7 @@ from suffice.analysis.evaluating.new_levels import NewLevels
 from suffice.analysis.rows.batches import Batch, distinct, each_row
 from suffice.analysis.rows.positions import Positions, Unseen
 from suffice.analysis.rows.sources import PASS_DATA, SourceGone, open_rows, own_source
-from suffice.collapsing.keys import follows_from, in_sql, is_op, keys_in
+from suffice.collapsing.keys import in_sql, is_given, is_op, keys_in
 from suffice.collapsing.query import Query, flag_keys, read_flags
 from suffice.engines.source import Source
 from suffice.errors import ColumnError, DataError, listing, suggestion
@@ -134,7 +134,7 @@ class Reader:
         for check in checks:
             wrong = failed[check.holds] if in_sql(check.holds) else batch(check.holds) != 1
             if wrong.any():
-                shown = check.value in batch.keys or follows_from(batch.keys, check.value)
+                shown = is_given(batch.keys, check.value)
                 example = batch.exact(check.value)[int(np.argmax(wrong))] if shown else None
                 raise unmet(check, example and example.as_py())
 

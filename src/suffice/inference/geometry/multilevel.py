@@ -13,7 +13,7 @@ from suffice.expr import functions as f
 from suffice.expr import triangles
 from suffice.expr.arrays import Array
 from suffice.expr.curvature import Curvature
-from suffice.expr.nodes import Sum
+from suffice.expr.nodes import Expr, Sum
 from suffice.expr.rewrites import substitute
 from suffice.expr.separation import without_constants
 from suffice.expr.vectors import with_vectors
@@ -81,7 +81,7 @@ class _Search:
         ]
         self.density = posterior.log_density
         density = without_constants(self.density)
-        self.curvature = Curvature(density, params, self.bindings)
+        self.spans = self.bindings.spans(params)
         self.derivatives: Chained | Curvature
         if posterior.outer:
             self.derivatives = Chained(posterior, params)
@@ -97,21 +97,22 @@ class _Search:
         self.x = np.concatenate([starts[param] for param in params])
         self._scales = np.full(len(self.x), np.inf)
         for unknown in fixed:
-            self._scales[self.curvature.spans[unknown.node]] = unknown.scale
+            self._scales[self.spans[unknown.node]] = unknown.scale
+
+    def _known(self, x: Array) -> dict[Expr, Array]:
+        return {param: x[span] for param, span in self.spans.items()}
 
     def value(self, x: Array) -> float:
-        return float(self.bindings.evaluate(self.objective, self.curvature.values(x))[0])
+        return float(self.bindings.evaluate(self.objective, self._known(x))[0])
 
     def _block(self, effects: Effects | None) -> Partition:
-        nodes, spans = effects.nodes if effects else self.fixed, self.curvature.spans
+        nodes, spans = effects.nodes if effects else self.fixed, self.spans
         span = slice(spans[nodes[0]].start, spans[nodes[-1]].stop)
         if effects is None:
             return Partition(span)
         factor = np.zeros((self.bindings.sizes[effects.plate], len(nodes), len(nodes)))
         for a, row in enumerate(effects.factor):
-            for b, entry in enumerate(
-                self.bindings.evaluate_all(row, self.curvature.values(self.x))
-            ):
+            for b, entry in enumerate(self.bindings.evaluate_all(row, self._known(self.x))):
                 factor[:, a, b] = entry
         return Partition(span, factor, sparse=effects not in self.few, alike=_rotatable(effects))
 
@@ -120,7 +121,7 @@ class _Search:
         if not (np.isfinite(gradient).all() and np.isfinite(hessian.sum())):
             raise impossible()
         elimination = Elimination([self._block(e) for e in self.chain], self.x, gradient, -hessian)
-        change = Recentring(self.bindings.copy(), self.x.copy(), self.curvature.spans)
+        change = Recentring(self.bindings.copy(), self.x.copy(), self.spans)
         for unknown in self.hyper:
             change.keep(unknown.node)
         for effects, conditional in zip(self.chain, elimination.conditionals, strict=True):
@@ -133,10 +134,10 @@ class _Search:
     def centre(self, change: Recentring, hyper: Array) -> Array:
         """Where z = 0 leads, which is Newton's step."""
         x = np.r_[hyper, self.x[len(hyper) :]]
-        known = self.curvature.values(x) | {
+        known = self._known(x) | {
             z: np.zeros(change.bindings.sizes[z.plate]) for z in change.params
         }
-        exprs = [change.values.get(param, param) for param in self.curvature.params]
+        exprs = [change.values.get(param, param) for param in self.spans]
         return np.concatenate(change.bindings.evaluate_all(exprs, known))
 
     def move(self, goal: Array) -> float:
