@@ -157,7 +157,7 @@ def verdict(found: list[tuple[float, list[str]]]) -> str:
 
 
 if __name__ == "__main__":
-    first, count = map(int, [*sys.argv[1:], *["6000", "6"][len(sys.argv) - 1 :]])
+    first, count = map(int, [*sys.argv[1:], *["9100", "8"][len(sys.argv) - 1 :]])
     found = []
     for seed in range(first, first + count):
         found.append(run(draw(seed)))
