@@ -61,7 +61,7 @@ def measure(paths: list[str], question: str) -> list[str]:
         question,
         f"{own:.2f} s",
         f"{bare:.2f} s",
-        f"{own - bare:+.2f} s",
+        f"{own - bare:+.2f} s" if own > bare / 2 else "It makes none",
         f"{max(memory):.0f} MB",
     ]
 
