@@ -6,7 +6,7 @@ from suffice.expr.arrays import Array
 from suffice.formulas.design import Design, inverse_if_sound
 
 _WIDE = 120  # Columns, past which a linear programme takes seconds, and soon minutes.
-_NEWTON_STEPS = 15
+_NARROW, _NEWTON_STEPS = 20, 15
 
 
 def separating(design: Design, signs: Array, columns: Array) -> Array | None:
@@ -30,8 +30,10 @@ def separating(design: Design, signs: Array, columns: Array) -> Array | None:
         basis = basis @ vectors[np.sum(values > 1e-9 * max(values[0], 1)) :].T
     if not basis.size:
         return None
-    wide = basis.shape[1] > _WIDE
-    direction = (_by_newton if wide else _by_programming)(design, signs, centre, basis)
+    if basis.shape[1] > _WIDE:
+        direction = _by_newton(design, signs, centre, basis)
+    else:
+        direction = _by_programming(design, signs, centre, basis, basis.shape[1] <= _NARROW)
     return None if direction is None else direction * sizes
 
 
@@ -62,10 +64,13 @@ def _by_newton(design: Design, signs: Array, centre: Array, basis: Array) -> Arr
         point, margins = point + length * step, margins + length * gains
         if margins.min() >= 0:
             return np.asarray(point)
-    return _by_programming(design, signs, centre, basis)
+    return _by_programming(design, signs, centre, basis, patient=True)
 
 
-def _by_programming(design: Design, signs: Array, centre: Array, basis: Array) -> Array | None:
+def _by_programming(
+    design: Design, signs: Array, centre: Array, basis: Array, patient: bool
+) -> Array | None:
+    """One round usually decides. Rare levels take many, where Newton's method is quicker."""
     from scipy.optimize import linprog
 
     pull = _pull(design, signs, centre)
@@ -80,5 +85,7 @@ def _by_programming(design: Design, signs: Array, centre: Array, basis: Array) -
         margins = signs * (design.times(direction) - centre @ direction)
         if margins.min() > -1e-7:
             return np.asarray(direction)
-        active = np.union1d(active, np.argsort(margins)[:200])
+        if not patient:
+            return _by_newton(design, signs, centre, basis)
+        active = np.union1d(active, np.argpartition(margins, min(200, len(margins) - 1))[:200])
     return None
