@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from suffice.compile.kernel import Function
+from suffice.compile.kernel import Function, Use
 from suffice.expr import functions as f
 from suffice.expr.arrays import Array, Bindings
 from suffice.expr.derivatives import differentiable, gradient
@@ -53,7 +53,9 @@ class AtDraws:
     def _total(self, density: Expr) -> Expr:
         return Sum(transform([density], self._etas.get)[0], ROWS)
 
-    def _function(self, part: Part, results: Results, more: Bindings) -> Function:
+    def _function(
+        self, part: Part, results: Results, more: Bindings, use: Use = "many points"
+    ) -> Function:
         """From draws × coordinates to draws × the results, end to end."""
         known = {**more.arrays, **self._fixed.arrays, **part.inputs}
         for k, chunk in enumerate(part.chunks):
@@ -65,7 +67,7 @@ class AtDraws:
                 if block.numeric is not None:
                     known[_data("number", k, j)] = block.numeric
         bindings = Bindings(more.sizes | self._fixed.sizes | {ROWS: len(part)}, known)
-        return Function([self._predictors.node], results, bindings, "many points")
+        return Function([self._predictors.node], results, bindings, use)
 
     def _summed(self, results: Results, draws: Array) -> Array:
         """Many draws read the same columns again and again, so those must stay in the cache."""

@@ -19,6 +19,7 @@ from suffice.groups.wide.separation import LEVEL, Separated
 from suffice.surrogate.at_draws import AtDraws, Results
 from suffice.threads import in_parallel
 
+_MOST_PAIRS = 130_000  # Past this, a gradient at a vector of draws would take fresh memory.
 _NODES, _PAIRS = "each level's nodes", "each cell's nodes"
 _OWNER, _LOGS = Data("the node's level", _NODES, "integer"), Data("log weight", _NODES, "real")
 _CELL, _NODE = (Data(name, _PAIRS, "integer") for name in ("the pair's cell", "the pair's node"))
@@ -100,6 +101,9 @@ class IntegralAtDraws(AtDraws):
                 known[self._pulls[a]] = run.normals.pull[a] - now
                 known |= zip(self._bends[a], bends, strict=True)
                 known |= zip(self._curvature[a], run.normals.curvature[a], strict=True)
-            return self._function(part, results, bindings)(draws)
+            is_bulky = len(results) > 1 and count * len(part) > _MOST_PAIRS
+            return self._function(part, results, bindings, "once" if is_bulky else "many points")(
+                draws
+            )
 
         return np.asarray(sum(in_parallel(work, self._runs)))
