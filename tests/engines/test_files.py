@@ -537,3 +537,11 @@ def test_a_file_gives_the_levels_of_its_data_frame_only_if_it_declares_them(orde
     for name in "a.parquet", "a.feather", "enum.parquet":
         assert sf.collapse("y ~ g", name).schema["g"].levels == levels
     assert sf.collapse("y ~ g", "lost.parquet").schema["g"].levels is None
+
+
+@pytest.mark.parametrize("form", ["({})", "{}-"])
+def test_a_short_column_of_mostly_accountants_negatives_is_no_factor(form, tmp_path):
+    values = [form.format(k / 8) if k < 19 else str(k / 8) for k in range(1, 31)]
+    (path := tmp_path / "t.csv").write_text("y,x\n" + "".join(f"{len(x)},{x}\n" for x in values))
+    with pytest.raises(sf.DataError, match="any minus sign in front"):
+        sf.collapse("y ~ x", path)

@@ -329,8 +329,8 @@ def _kind(shapes: Shapes) -> Kind:
     if "long" in judged and judged <= {"long", "whole"}:
         return "integer"
     # A few values such as 5% and 10% are levels. Many are numbers that need cleaning.
-    decorated = distinct(["decorated"])
-    numbers = distinct(_NUMBERS) + (decorated if decorated > 20 else 0)
+    numbers = distinct([*_NUMBERS, "decorated"])
+    numbers = numbers if numbers > 20 else distinct(_NUMBERS)
     if 2 * numbers > distinct(judged) or not shapes:
         return "real"
     return "date" if 2 * distinct([*_DATES, "stated"]) > distinct(judged) else "text"
