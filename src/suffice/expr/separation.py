@@ -146,6 +146,15 @@ def without_constants(expr: Expr) -> Expr:
     return kept[expr]
 
 
+def reading(expr: Expr, inputs: Iterable[Expr]) -> set[Expr]:
+    """The inputs, and each part of the expression that reads one."""
+    found = set(inputs)
+    for node in walk([expr]):
+        if not found.isdisjoint(node.args):
+            found.add(node)
+    return found
+
+
 def split_reading(expr: Expr, inputs: Set[Expr]) -> tuple[Expr, Expr]:
     """(moving, rest) with expr = moving + rest, where the rest reads none of the inputs."""
     parts: dict[Expr, tuple[Expr, Expr]] = {}

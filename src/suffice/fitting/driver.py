@@ -21,7 +21,7 @@ from suffice.expr.nodes import Expr
 from suffice.fitting import costs
 from suffice.fitting.outlook import MANY_LEVELS, MOST_RICH, Outlook
 from suffice.fitting.smoothness import with_bases_checked
-from suffice.inference.binding import bind
+from suffice.inference.binding import bind, scored_by
 from suffice.inference.posterior import Posterior
 from suffice.inference.run import Run, Sampled, require_method, run
 from suffice.inference.settings import Settings
@@ -88,7 +88,7 @@ def over_cells(collapsed: Collapsed, settings: Settings, clock: Stages) -> Outco
             except NotApplicable as error:
                 why.append(f"NUTS sampled every level, since {error}.")
                 clock.begin("compile")
-        found = run(bind(layout), settings, clock)
+        found = run(scored_by(layout, posterior), settings, clock)
         return Outcome(collapsed, replace(found, notes=(*found.notes, *why)))
 
 

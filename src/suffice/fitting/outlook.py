@@ -69,10 +69,13 @@ class Outlook:
         columns = _CURVE_COLUMNS * sum(len(curve.variables) for curve in model.curves)
         return engine.local and 0 < columns * (engine.size or 0) <= 4 * _MOST_HELD
 
+    @property
+    def _moment_terms(self) -> int:
+        return max((len(moments.terms) for moments in self.plan("exact").moments), default=0)
+
     def is_crowded(self) -> bool:
         """Whether the first rows already show too many cells, or the model too many co-moments."""
-        size, plan = self.source.engine.size, self.plan("exact")
-        terms = max((len(moments.terms) for moments in plan.moments), default=0)
+        size, plan, terms = self.source.engine.size, self.plan("exact"), self._moment_terms
         if (
             terms > _MOST_MOMENTS
             and self.source.engine.local
@@ -142,7 +145,7 @@ class Outlook:
     def moments_suit_levels(self) -> bool:
         """Whether each cell of a large grouping can afford the model's co-moments."""
         plan, size = self.plan("exact"), self.source.engine.size or math.inf
-        terms = max((len(moments.terms) for moments in plan.moments), default=0)
+        terms = self._moment_terms
         if not (terms and self.can_hold_rows):
             return terms > 0
         if terms > _FEW_TERMS or plan.model.curves:

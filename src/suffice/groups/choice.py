@@ -17,7 +17,7 @@ from suffice.groups.nest import Nest
 from suffice.groups.on_demand import OnDemand, with_levels_held
 from suffice.groups.wide.sampling import sample_beside, seconds_beside
 from suffice.groups.wide.separation import Separated
-from suffice.inference.binding import bind
+from suffice.inference.binding import scored_by
 from suffice.inference.geometry.whitening import NoMode
 from suffice.inference.posterior import Posterior
 from suffice.inference.run import Run
@@ -112,7 +112,7 @@ def _run(
     if method != "blocked" and not layout.model.prior_only:
         with suppress(NotApplicable, NoMode):
             return _beside_many(layout, posterior, settings, clock)
-    posterior = bind(layout)
+    posterior = scored_by(layout, posterior)
     is_small = method == "auto" and len(layout.cells) < _FEW_CELLS
     if is_small and any(is_op(node, "kink") for node in walk([posterior.log_likelihood])):
         raise NotApplicable("a density with a kink suits neither quadrature nor blocks")

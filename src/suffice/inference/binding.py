@@ -233,7 +233,7 @@ class _Binder:
         law = type(priors[0])(*(self.bindings.data(np.concatenate(own), plate) for own in columns))
         return Sum(law.log_density(Stack(nodes, plate)), plate)
 
-    def posterior(self, scored: bool) -> Posterior:
+    def posterior(self) -> Posterior:
         layout, model, known = self.layout, self.layout.model, self.known
         # A multiplier may be sampled after the vector that it scales.
         for node, value in (self.values | self.prior.definitions()).items():
@@ -253,7 +253,7 @@ class _Binder:
         notes = dict.fromkeys([*model.notes, *layout.cells.notes])
         return Posterior(
             self.bindings,
-            known(log_likelihood(layout)) if scored and not model.prior_only else ZERO,
+            ZERO,
             known(
                 model.score
                 + f.add_all([*self.terms, *map(self._side_by_side, self.scalars.values())])
@@ -290,7 +290,14 @@ def bind(layout: Layout, scored: bool = True) -> Posterior:
             f"{count:,} of the parameters are scales of other parameters, or in short vectors; "
             f"the limit is {_MOST_UNKNOWNS:,}. Let a plate share one scale."
         )
-    return binder.posterior(scored)
+    return scored_by(layout, binder.posterior()) if scored else binder.posterior()
+
+
+def scored_by(layout: Layout, posterior: Posterior) -> Posterior:
+    """With the likelihood of the cells."""
+    if layout.model.prior_only:
+        return posterior
+    return replace(posterior, log_likelihood=substitute(log_likelihood(layout), posterior.natural))
 
 
 def bind_given(layout: Layout, nodes: Collection[Expr]) -> Posterior:
@@ -301,4 +308,4 @@ def bind_given(layout: Layout, nodes: Collection[Expr]) -> Posterior:
             isinstance(step, Field) and step.components[0].node in nodes
         ):
             binder.add(step)
-    return binder.posterior(scored=True)
+    return scored_by(layout, binder.posterior())

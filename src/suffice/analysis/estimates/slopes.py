@@ -7,19 +7,17 @@ from suffice.analysis.estimates.questions import Question
 from suffice.errors import ModelError
 from suffice.expr import functions as f
 from suffice.expr.derivatives import differentiable, gradient
-from suffice.expr.nodes import ROWS, ZERO, Call, Expr, Gather, Param, columns_of, walk
+from suffice.expr.nodes import ROWS, ZERO, Call, Expr, Gather, Param, columns_of
 from suffice.expr.operations import OPERATIONS
 from suffice.expr.products import set_apart
 from suffice.expr.rewrites import transform
+from suffice.expr.separation import reading
 
 
 def _derivative(expr: Expr, variable: Expr) -> Expr:
     """Whatever only steps with the variable, as a level or a band of it does, is held as it is."""
     slot, (column,) = Param("the variable", ROWS), columns_of(variable)
-    moving: set[Expr] = {column}
-    for node in walk([expr]):
-        if not moving.isdisjoint(node.args):
-            moving.add(node)
+    moving = reading(expr, [column])
 
     def hold(node: Expr) -> Expr | None:
         if node is variable or node not in moving:

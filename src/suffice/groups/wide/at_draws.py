@@ -9,9 +9,9 @@ import numpy as np
 
 from suffice.expr import functions as f
 from suffice.expr.arrays import Array
-from suffice.expr.nodes import ROWS, ZERO, Data, Expr, Gather, Scatter, Sum, walk
+from suffice.expr.nodes import ROWS, ZERO, Data, Expr, Gather, Scatter, Sum
 from suffice.expr.rewrites import transform
-from suffice.expr.separation import split_reading
+from suffice.expr.separation import reading, split_reading
 from suffice.expr.triangles import dot, solve
 from suffice.groups.conditional import Spread
 from suffice.groups.wide.runs import Levels, Rule
@@ -67,10 +67,7 @@ class IntegralAtDraws(AtDraws):
     def _by_pair(self, density: Expr, effects: Sequence[Expr]) -> Expr:
         """Whatever reads no effect is computed once for each cell."""
         own: dict[Expr, Expr] = dict(zip(self._whole.effects, effects, strict=True))
-        moving = set(own)
-        for node in walk([density]):
-            if not moving.isdisjoint(node.args):
-                moving.add(node)
+        moving = reading(density, own)
 
         def replace(node: Expr) -> Expr | None:
             if node in moving:
